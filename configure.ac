@@ -1,0 +1,24 @@
+AC_INIT([vmctl], [0.1.0])
+AC_CONFIG_SRCDIR([vmctl/main.c])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_USE_SYSTEM_EXTENSIONS
+AM_PROG_AR
+AC_PROG_RANLIB
+
+PKG_CHECK_MODULES([BASE], [glib-2.0 >= 2.74 jansson >= 2.14])
+
+PKG_CHECK_MODULES([SECCOMP], [libseccomp])
+
+AC_ARG_ENABLE([sanitizers],
+  [AS_HELP_STRING([--enable-sanitizers], [build the host's code with ASan and UBSan])])
+AS_IF([test "$enable_sanitizers" = yes],
+  [SANITIZE_FLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all"])
+AC_SUBST([SANITIZE_FLAGS])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

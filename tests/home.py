@@ -1,0 +1,121 @@
+"""An ordinary user's home folder and projects, for tests and benchmarks."""
+
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import sealed
+
+SEED = sealed.ROOT / "seed"  # a state folder with only the base image and the kernel in it
+TRUST_AND_PROXY_VARIABLES = ("PROXY", "_CERT", "_CA_", "_CAINFO", "INDEX_URL", "_REGISTRY")
+
+
+def wait_for(condition, timeout=60):
+    """Polls until condition() is true, and returns its value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
+        time.sleep(0.05)
+    return value
+
+
+class Folder:
+    """A place where the user types commands."""
+
+    def __init__(self, path, env, online):
+        self.path = path
+        self.env = env
+        self.online = online
+
+    def popen(self, *argv, env=None, cwd=".", **options):
+        command = sealed.as_user(argv, self.path / cwd, self.online)
+        return subprocess.Popen(command, env={**self.env, **(env or {})}, **options)
+
+    def run(self, *argv, check=True, input=None, text=True, timeout=180, env=None, cwd="."):
+        """Runs a command on the host, as the user."""
+        result = subprocess.run(
+            sealed.as_user(argv, self.path / cwd, self.online),
+            env={**self.env, **(env or {})},
+            capture_output=True,
+            timeout=timeout,
+            **({"stdin": subprocess.DEVNULL} if input is None else {"input": input}),
+            **({"errors": "surrogateescape"} if text else {}),
+        )
+        assert not check or result.returncode == 0, (argv, result.returncode, result.stderr)
+        return result
+
+    def vmctl(self, *arguments, **options):
+        return self.run(sealed.VMCTL, *arguments, **options)
+
+    def json(self, *arguments):
+        return json.loads(self.vmctl(*arguments, "--json").stdout)
+
+    def guest(self, script, root=False, **options):
+        """Runs a shell script in the VM."""
+        return self.vmctl("exec", *(["--root"] * root), "--", "sh", "-c", script, **options)
+
+    def git(self, *arguments, **options):
+        return self.run("git", *arguments, **options).stdout.strip()
+
+    def write(self, name, content):
+        """Writes a file of the user's, making the folders above it."""
+        path = self.path / name
+        missing = [folder for folder in path.parents if not folder.exists()]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        for made in (path, *missing):
+            shutil.chown(made, sealed.USER, sealed.USER)
+        return path
+
+    def folder(self, name):
+        self.run("mkdir", "-p", "--", name)
+        return Folder(self.path / name, self.env, self.online)
+
+
+class Home(Folder):
+    def __init__(self, online=False, seeded=True):
+        path = Path(tempfile.mkdtemp(prefix="home-", dir=sealed.ROOT))
+        shutil.chown(path, sealed.USER, sealed.USER)
+        self.state = path / ".vmctl"
+        env = {
+            name: value
+            for name, value in os.environ.items()
+            if online and any(part in name.upper() for part in TRUST_AND_PROXY_VARIABLES)
+        }
+        env.update(HOME=str(path), VMCTL_HOME=str(self.state), USER=sealed.USER)
+        env.update(PATH="/usr/local/bin:/usr/bin:/bin", LANG="C.UTF-8")
+        super().__init__(path, env, online)
+        self.write(".gitconfig", "[user]\nname = Test\nemail = test@example.com\n")
+        if seeded:
+            self._link_seed()
+
+    def _link_seed(self):
+        with open(sealed.ROOT / "seed.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not SEED.exists():
+                with Home(online=True, seeded=False) as builder:
+                    builder.vmctl("image", "build", timeout=1200)
+                    builder.state.rename(SEED)
+        subprocess.run(["cp", "--archive", "--link", SEED, self.state], check=True)
+
+    def project(self, name=None, files=None):
+        """A new repository with one commit on main."""
+        made = self.folder(name or f"project-{len(list(self.path.iterdir()))}")
+        for file, content in (files or {"README": "hello\n"}).items():
+            made.write(file, content)
+        made.run("sh", "-c", "git init -q -b main && git add -A && git commit -q -m First")
+        return made
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if (self.state / "vms").is_dir():
+            for vm in json.loads(self.vmctl("ls", "--json", check=False).stdout or "[]"):
+                self.vmctl("--vm", vm["id"], "stop", "--force", check=False)
+        shutil.rmtree(self.path)

@@ -1,0 +1,82 @@
+"""Seals this process into a network namespace with no route out.
+
+Everything that it starts afterwards is sealed too: vmctl, its guests, and the mocks, which may
+take any address on the loopback device. Only `as_user(online=True)` reaches the real network.
+The process is root, for the namespaces; vmctl runs as an ordinary user with supplementary groups.
+"""
+
+import ctypes
+import os
+import stat
+import subprocess
+from pathlib import Path
+
+USER = "vmctl-test"
+ROOT = Path("/var/tmp/vmctl-tests")
+CHECKOUT = ROOT / "checkout"  # the real one may lie where USER cannot go
+BUILD = CHECKOUT / os.environ.get("VMCTL_TEST_BUILD", "build")
+VMCTL = BUILD / "vmctl/vmctl"
+RESOLV_CONF = Path("/etc/resolv.conf")  # private once sealed, so tests may rewrite it
+HOSTS = Path("/etc/hosts")  # likewise
+
+_CLONE_NEWNS = 0x20000
+_CLONE_NEWNET = 0x40000000
+_outside = {}
+
+
+def _run(*argv):
+    subprocess.run([str(word) for word in argv], check=True)
+
+
+def _unshare(flags):
+    if ctypes.CDLL(None, use_errno=True).unshare(flags) != 0:
+        raise OSError(ctypes.get_errno(), "cannot make namespaces; run the tests with ./run-tests")
+
+
+def _ensure_user():
+    if subprocess.run(["id", USER], capture_output=True).returncode != 0:
+        _run("useradd", "--create-home", "--shell=/bin/bash", "--groups=users,audio", USER)
+
+
+def _cover(path, text):
+    private = Path("/dev/net") / path.name
+    private.write_text(text)
+    private.chmod(0o644)
+    _run("mount", "--bind", private, path)
+
+
+def enter():
+    _ensure_user()
+    os.umask(0o022)
+    CHECKOUT.mkdir(parents=True, exist_ok=True)
+    _unshare(_CLONE_NEWNS)
+    _run("mount", "--make-rprivate", "/")
+    _run("mount", "--rbind", Path(__file__).resolve().parent.parent, CHECKOUT)
+
+    # udev opens the tun device to all users; build machines have no udev.
+    Path("/dev/net").mkdir(exist_ok=True)
+    _run("mount", "-t", "tmpfs", "-o", "mode=755", "tun", "/dev/net")
+    os.mknod("/dev/net/tun", stat.S_IFCHR, os.makedev(10, 200))
+    os.chmod("/dev/net/tun", 0o666)
+
+    for option, name in (("mount", "mnt"), ("net", "net")):
+        _outside[option] = os.open(f"/proc/self/ns/{name}", os.O_RDONLY)
+    _unshare(_CLONE_NEWNS | _CLONE_NEWNET)
+    _run("ip", "link", "set", "lo", "up")
+    _cover(RESOLV_CONF, "nameserver 127.0.0.53\n")
+    _cover(HOSTS, "127.0.0.1 localhost\n::1 localhost\n")
+
+
+def add_address(address):
+    """Gives a mock an address of its own, such as a public-looking one."""
+    _run("ip", "address", "replace", address, "dev", "lo")
+
+
+def as_user(argv, cwd, online=False):
+    """The command line that runs argv as USER in cwd. Each step execs, so the PID is argv's."""
+    leave = [f"--{option}=/proc/{os.getpid()}/fd/{fd}" for option, fd in _outside.items()]
+    return [
+        *(["/usr/bin/nsenter", *leave] if online else []),
+        *("/usr/bin/setpriv", f"--reuid={USER}", f"--regid={USER}", "--init-groups"),
+        *("/usr/bin/env", "-C", cwd, *argv),
+    ]

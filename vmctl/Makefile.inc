@@ -1,0 +1,1 @@
+vmctl_vmctl_SOURCES += vmctl/main.c
