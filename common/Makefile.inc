@@ -10,3 +10,8 @@ libvmctl_a_SOURCES += \
 	common/text.c common/text.h
 
 check_PROGRAMS += tests/unit/test-common
+
+libvmctl_a_SOURCES += \
+	common/terminal-filter.c common/terminal-filter.h \
+	common/terminal-policy.c common/terminal-policy.h
+check_PROGRAMS += tests/unit/test-terminal-filter
