@@ -28,6 +28,7 @@ CLEANFILES =
 
 include common/Makefile.inc
 include wire/Makefile.inc
+include wire/archive.inc
 include qmp/Makefile.inc
 include guest/Makefile.inc
 include images/Makefile.inc
