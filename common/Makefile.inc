@@ -4,6 +4,7 @@ libvmctl_a_SOURCES += \
 	common/jail.c common/jail.h \
 	common/json.c common/json.h \
 	common/link.c common/link.h \
+	common/mirror.c common/mirror.h \
 	common/paths.c common/paths.h \
 	common/process.c common/process.h \
 	common/progress.c common/progress.h \
