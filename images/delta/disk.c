@@ -1,0 +1,46 @@
+#include "images/delta/disk.h"
+
+#include "common/files.h"
+#include "common/paths.h"
+#include "images/delta/ext4.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define BLANK_TOP_LIMIT (16 << 20)
+
+gboolean disk_create(const char *top_path, const char *layer_id, GError **error)
+{
+    g_autofree char *blank_path = paths_data("layers", layer_id, "blank.qcow2", NULL);
+    gsize length;
+    g_autofree char *blank = file_read(blank_path, BLANK_TOP_LIMIT, &length, error);
+    return blank && file_replace(top_path, blank, length, error);
+}
+
+gboolean disk_recover(const char *top_path, const char *layer_id, GError **error)
+{
+    struct stat top;
+    if (stat(top_path, &top) < 0)
+        return error_errno(error, "cannot use the disk %s", top_path);
+    if (top.st_mode & S_IWUSR)
+        return TRUE;
+
+    /* Sealing made the top read-only. Whether its ID was then recorded tells which it is now. */
+    g_autofree char *path = layer_path(layer_id);
+    struct stat layer;
+    if (stat(path, &layer) == 0 && layer.st_dev == top.st_dev && layer.st_ino == top.st_ino)
+        return disk_create(top_path, layer_id, error);
+    return chmod(top_path, 0600) == 0 || error_errno(error, "cannot use the disk %s", top_path);
+}
+
+char *blank_data_layer_ensure(guint64 bytes, GError **error)
+{
+    g_autofree char *id = g_strdup_printf("blank-%" G_GUINT64_FORMAT, bytes);
+    g_autofree char *path = layer_path(id);
+    if (access(path, F_OK) == 0)
+        return g_steal_pointer(&id);
+    g_autoptr(Workshop) workshop = workshop_new(error);
+    if (!workshop || !ext4_format(workshop, bytes, error))
+        return NULL;
+    return layer_seal_raw(workshop, id, NULL, error);
+}

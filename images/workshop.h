@@ -1,0 +1,54 @@
+/* A folder in which something is made before one rename publishes it. One that a killed process
+ * left behind is removed when the next is made. */
+#pragma once
+
+#include "common/error.h"
+#include "common/progress.h"
+
+typedef struct {
+    char *path;
+    int lock;
+    GPtrArray *paths;
+} Workshop;
+
+Workshop *workshop_new(GError **error);
+
+/* Removes whatever has not been published. */
+void workshop_free(Workshop *workshop);
+
+/* The path of @name in the workshop, which owns the string. */
+const char *workshop_path(Workshop *workshop, const char *name);
+
+gboolean workshop_write(Workshop *workshop, const char *name, const char *text, GError **error);
+
+/* Moves the folder @name to @destination. If that exists, somebody else made the same first. */
+gboolean workshop_publish(Workshop *workshop, const char *name, const char *destination,
+                          GError **error);
+
+/* Deletes a published @folder, never leaving half of it, and adds its size to @freed. */
+gboolean workshop_discard(const char *folder, guint64 *freed, GError **error);
+
+typedef struct {
+    Progress *progress;
+    const char *step;
+    guint expected_lines; /* about how many the program prints; 0 if unknown */
+} WorkshopMeter;
+
+/* Runs @argv in the workshop. A failure's message ends with its last lines. @environment is as
+ * for g_spawn_async(). */
+gboolean workshop_run(Workshop *workshop, const char *const *argv, char **environment,
+                      const WorkshopMeter *meter, GError **error);
+
+/* Removes abandoned workshops, and returns the bytes that this freed. */
+guint64 workshops_sweep(void);
+
+/* Makes @folder and takes flock()'s @operation on it, until the returned descriptor is closed. */
+int folder_lock(const char *folder, int operation, GError **error);
+
+/* Takes an exclusive lock, telling @progress if it has to wait for one. */
+int folder_lock_patiently(const char *folder, Progress *progress, GError **error);
+
+/* The file's SHA-256 in hex. The caller owns it. */
+char *file_sha256(const char *path, GError **error);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Workshop, workshop_free)
