@@ -1,0 +1,17 @@
+pkglibexec_PROGRAMS += guest/vmctl-guest
+guest_vmctl_guest_CFLAGS = $(GUEST_CFLAGS)
+guest_vmctl_guest_LDFLAGS = $(GUEST_LDFLAGS)
+guest_vmctl_guest_LDADD =
+guest_vmctl_guest_SOURCES = \
+	wire/protocol.c \
+	guest/applets.c guest/applets.h \
+	guest/boot.c guest/boot.h \
+	guest/identity.c guest/identity.h \
+	guest/replug.c guest/replug.h \
+	guest/requests.c guest/requests.h \
+	guest/runner.c guest/runner.h \
+	guest/session.c guest/session.h \
+	guest/setup.c guest/setup.h \
+	guest/share-mount.c guest/share-mount.h \
+	guest/spawn.c guest/spawn.h \
+	guest/support.c guest/support.h

@@ -1,0 +1,1 @@
+libvmctl_a_SOURCES += wire/protocol.c wire/protocol.h

@@ -1,0 +1,44 @@
+#include "guest/applets.h"
+
+#include "guest/boot.h"
+#include "guest/runner.h"
+#include "guest/support.h"
+#include "wire/protocol.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static const struct {
+    const char *name;
+    int (*run)(int argc, char **argv);
+} applets[] = {
+    {"shell", applet_shell},
+};
+
+/* The best shell that the image has. It is no login shell, since /etc/profile resets PATH. */
+int applet_shell(int argc, char **argv)
+{
+    execlp("bash", "bash", NULL);
+    execlp("sh", "sh", NULL);
+    fputs("vmctl: this image has no shell; run a program with 'vmctl exec'\n", stderr);
+    return WIRE_STATUS_NOT_FOUND;
+}
+
+int main(int argc, char **argv)
+{
+    for (size_t i = 0; argc > 1 && i < COUNT_OF(applets); i++) {
+        if (strcmp(argv[1], applets[i].name) == 0)
+            return applets[i].run(argc - 1, argv + 1);
+    }
+    if (getpid() != 1) {
+        fputs("vmctl-guest: no such applet; this program is run by vmctl\n", stderr);
+        return WIRE_STATUS_NOT_FOUND;
+    }
+
+    int port = boot_prepare();
+    if (port >= 0)
+        runner_serve(port);
+    fprintf(stderr, "vmctl-guest: %s\n", guest_failure());
+    return 1;
+}

@@ -1,0 +1,5 @@
+/* The guest program's services, which the host runs as WIRE_GUEST_PROGRAM NAME ARGUMENT...
+ * Each is a main(): argv[0] is its name, and it returns the exit status. */
+#pragma once
+
+int applet_shell(int argc, char **argv);

@@ -1,0 +1,8 @@
+/* The guest's one loop: frames from the host, commands' streams, and children that end. */
+#pragma once
+
+/* Returns only if the port fails, after guest_fail(). */
+void runner_serve(int port);
+
+/* Asks every process to end, and powers off once they have or have had their time. */
+void runner_begin_shutdown(void);

@@ -1,0 +1,106 @@
+#include "guest/setup.h"
+
+#include "guest/identity.h"
+#include "guest/replug.h"
+#include "guest/share-mount.h"
+#include "guest/support.h"
+
+#include <fcntl.h>
+#include <linux/random.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/reboot.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define NEW_ROOT "/root-disk"
+#define DISK_OPTIONS "discard,noinit_itable,no_prefetch_block_bitmaps"
+#define CLOCK_TOLERANCE_US 250000
+#define REAP_WAIT_MS 1000
+
+static const char *const disk_folders[] = {WIRE_GUEST_DATA, "/"};
+static const char *const carried_mounts[] = {"/dev", "/proc", "/sys", "/run", "/tmp"};
+
+void setup_clock(WireFields fields)
+{
+    long long host = wire_fields_number(fields, "time");
+    struct timeval now;
+    gettimeofday(&now, NULL);
+    if (host > 0 && llabs(now.tv_sec * 1000000LL + now.tv_usec - host) > CLOCK_TOLERANCE_US)
+        settimeofday(&(struct timeval){host / 1000000, host % 1000000}, NULL);
+}
+
+bool setup_reseed(WireFields fields)
+{
+    const char *seed = wire_fields_get(fields, "seed");
+    struct {
+        int bits, length;
+        char bytes[64];
+    } entropy = {256, sizeof entropy.bytes, {0}};
+    memcpy(entropy.bytes, seed, strnlen(seed, sizeof entropy.bytes));
+    scoped_fd fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+    return (ioctl(fd, RNDADDENTROPY, &entropy) == 0 && ioctl(fd, RNDRESEEDCRNG) == 0) ||
+           guest_fail("cannot reseed the random generator");
+}
+
+static bool enter_root_disk(void)
+{
+    if (!guest_mount("/dev/vda", NEW_ROOT, "ext4", MS_NOATIME, DISK_OPTIONS))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(carried_mounts); i++) {
+        scoped_memory char *target = guest_format(NEW_ROOT "%s", carried_mounts[i]);
+        if (!guest_mount(carried_mounts[i], target, NULL, MS_MOVE, NULL))
+            return false;
+    }
+    return (chdir(NEW_ROOT) == 0 && mount(".", "/", NULL, MS_MOVE, NULL) == 0 &&
+            chroot(".") == 0) ||
+           guest_fail("cannot enter the system disk");
+}
+
+bool setup_files(WireFields fields)
+{
+    for (const char *file; (file = wire_fields_next(&fields, "file"));) {
+        int path_length = (int)strcspn(file, "\n");
+        scoped_memory char *path = guest_format("%.*s", path_length, file);
+        if (file[path_length] && !guest_update_file(path, file + path_length + 1, 0644))
+            return false;
+    }
+    return true;
+}
+
+bool setup_machine(WireFields fields)
+{
+    return setup_reseed(fields) && replug_push() && enter_root_disk() &&
+           guest_mount("/dev/vdb", WIRE_GUEST_DATA, "ext4", MS_NOATIME, DISK_OPTIONS) &&
+           identity_apply(fields) && share_mount_all(fields) && setup_files(fields);
+}
+
+void setup_flush_disks(void)
+{
+    for (size_t i = 0; i < COUNT_OF(disk_folders); i++) {
+        scoped_fd fd = open(disk_folders[i], O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        syncfs(fd);
+    }
+}
+
+void setup_power_off(void)
+{
+    /* A process that waits on a dead share cannot be reaped, so the wait has an end. */
+    kill(-1, SIGKILL);
+    for (long long end = guest_milliseconds() + REAP_WAIT_MS; guest_milliseconds() < end;) {
+        pid_t reaped = waitpid(-1, NULL, WNOHANG);
+        if (reaped < 0)
+            break;
+        if (reaped == 0)
+            usleep(1000);
+    }
+    for (size_t i = 0; i < COUNT_OF(disk_folders); i++) {
+        if (mount(NULL, disk_folders[i], NULL, MS_REMOUNT | MS_RDONLY, NULL) < 0)
+            setup_flush_disks();
+    }
+    reboot(RB_POWER_OFF);
+}

@@ -1,0 +1,22 @@
+/* Turns a restored template into one particular VM, and ends it. */
+#pragma once
+
+#include "wire/protocol.h"
+
+/* Steps the clock to the field "time", in microseconds, if it is well off. */
+void setup_clock(WireFields fields);
+
+/* Makes the random generator forget, with the field "seed", the state that clones share. */
+bool setup_reseed(WireFields fields);
+
+/* Mounts the disks and shares and takes on the VM's identity. */
+bool setup_machine(WireFields fields);
+
+/* Writes each field "file", which is a path, a newline, and the content. */
+bool setup_files(WireFields fields);
+
+/* Writes out what the disks' caches hold. */
+void setup_flush_disks(void);
+
+/* Kills what still runs, leaves the disks clean, and powers off. */
+void setup_power_off(void);
