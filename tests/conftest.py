@@ -9,7 +9,11 @@ from home import Home
 def pytest_configure(config):
     config.addinivalue_line("markers", "online: installs packages from the real registries")
     config.addinivalue_line("markers", "one_host: the same on every host, so run on only one")
-    sealed.enter()
+    # Workers must start outside to keep a way to the registries. Their controller runs no test.
+    if config.getoption("numprocesses", None) and not hasattr(config, "workerinput"):
+        sealed.ensure_user()
+    else:
+        sealed.enter()
 
 
 @pytest.fixture(scope="module")

@@ -92,16 +92,8 @@ class Home(Folder):
         super().__init__(path, env, online)
         self.write(".gitconfig", "[user]\nname = Test\nemail = test@example.com\n")
         if seeded:
-            self._link_seed()
-
-    def _link_seed(self):
-        with open(sealed.ROOT / "seed.lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not SEED.exists():
-                with Home(online=True, seeded=False) as builder:
-                    builder.vmctl("image", "build", timeout=1200)
-                    builder.state.rename(SEED)
-        subprocess.run(["cp", "--archive", "--link", SEED, self.state], check=True)
+            ensure_seed()
+            subprocess.run(["cp", "--archive", "--link", SEED, self.state], check=True)
 
     def project(self, name=None, files=None):
         """A new repository with one commit on main."""
@@ -119,3 +111,17 @@ class Home(Folder):
             for vm in json.loads(self.vmctl("ls", "--json", check=False).stdout or "[]"):
                 self.vmctl("--vm", vm["id"], "stop", "--force", check=False)
         shutil.rmtree(self.path)
+
+
+def ensure_seed():
+    with open(sealed.ROOT / "seed.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not SEED.exists():
+            with Home(online=True, seeded=False) as builder:
+                builder.vmctl("image", "build", timeout=1200)
+                builder.state.rename(SEED)
+
+
+if __name__ == "__main__":
+    sealed.enter()
+    ensure_seed()

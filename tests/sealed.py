@@ -12,7 +12,7 @@ import subprocess
 from pathlib import Path
 
 USER = "vmctl-test"
-ROOT = Path("/var/tmp/vmctl-tests")
+ROOT = Path(os.environ.get("VMCTL_TEST_ROOT", "/var/tmp/vmctl-tests"))
 CHECKOUT = ROOT / "checkout"  # the real one may lie where USER cannot go
 BUILD = CHECKOUT / os.environ.get("VMCTL_TEST_BUILD", "build")
 VMCTL = BUILD / "vmctl/vmctl"
@@ -33,7 +33,7 @@ def _unshare(flags):
         raise OSError(ctypes.get_errno(), "cannot make namespaces; run the tests with ./run-tests")
 
 
-def _ensure_user():
+def ensure_user():
     if subprocess.run(["id", USER], capture_output=True).returncode != 0:
         _run("useradd", "--create-home", "--shell=/bin/bash", "--groups=users,audio", USER)
 
@@ -46,7 +46,7 @@ def _cover(path, text):
 
 
 def enter():
-    _ensure_user()
+    ensure_user()
     os.umask(0o022)
     CHECKOUT.mkdir(parents=True, exist_ok=True)
     _unshare(_CLONE_NEWNS)
@@ -72,11 +72,16 @@ def add_address(address):
     _run("ip", "address", "replace", address, "dev", "lo")
 
 
+def outside(argv):
+    """The command line that runs argv on the real network: for ordinary package installs only."""
+    leave = [f"--{option}=/proc/{os.getpid()}/fd/{fd}" for option, fd in _outside.items()]
+    return ["/usr/bin/nsenter", *leave, *argv]
+
+
 def as_user(argv, cwd, online=False):
     """The command line that runs argv as USER in cwd. Each step execs, so the PID is argv's."""
-    leave = [f"--{option}=/proc/{os.getpid()}/fd/{fd}" for option, fd in _outside.items()]
-    return [
-        *(["/usr/bin/nsenter", *leave] if online else []),
+    command = [
         *("/usr/bin/setpriv", f"--reuid={USER}", f"--regid={USER}", "--init-groups"),
         *("/usr/bin/env", "-C", cwd, *argv),
     ]
+    return outside(command) if online else command
