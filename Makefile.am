@@ -1,11 +1,12 @@
 # One non-recursive build. Each folder's Makefile.inc adds to the lists below.
 
-WARNING_FLAGS = -std=gnu17 -Wall -Wextra -Werror -Wshadow -Wno-unused-parameter
+WARNING_FLAGS = -std=gnu17 -Wall -Wextra -Werror -Wshadow -Wno-unused-parameter \
+	-Wno-error=unused-result
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) -DPKGLIBEXECDIR='"$(pkglibexecdir)"' \
 	-DPKGDATADIR='"$(pkgdatadir)"'
-AM_CFLAGS = $(WARNING_FLAGS) $(SANITIZE_FLAGS) $(BASE_CFLAGS) -pthread
-AM_LDFLAGS = -Wl,--as-needed
+AM_CFLAGS = $(WARNING_FLAGS) $(HARDENING_FLAGS) $(SANITIZE_FLAGS) $(BASE_CFLAGS) -pthread
+AM_LDFLAGS = -Wl,--as-needed -Wl,-z,relro -Wl,-z,now
 
 # Programs that run in a guest bring their own libc, so that any image can hold them.
 GUEST_CFLAGS = $(WARNING_FLAGS) -ffunction-sections -fdata-sections

@@ -20,5 +20,16 @@ AS_IF([test "$enable_sanitizers" = yes],
   [SANITIZE_FLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all"])
 AC_SUBST([SANITIZE_FLAGS])
 
+HARDENING_FLAGS="-fstack-protector-strong -fstack-clash-protection -fcf-protection"
+HARDENING_FLAGS="$HARDENING_FLAGS -Wformat-security"
+dnl Fortified functions need optimisation, hide faults from ASan, and may be chosen already.
+AS_IF([test "$enable_sanitizers" != yes],
+  [AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[
+#if !defined __OPTIMIZE__ || defined _FORTIFY_SOURCE
+#error leave it
+#endif
+]])], [HARDENING_FLAGS="$HARDENING_FLAGS -D_FORTIFY_SOURCE=3"])])
+AC_SUBST([HARDENING_FLAGS])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
