@@ -1,0 +1,203 @@
+#include "share/server/keeper.h"
+
+#include "share/beneath.h"
+#include "share/server/guard.h"
+#include "share/store.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+/* The file of marks is a sparse table with one slot for each inode number modulo its size. Losing
+ * a mark to a collision or a crash only costs a needless copy. */
+#define MARK_SLOTS ((gsize)1 << 21)
+
+#define BATCH_GAP (10 * G_TIME_SPAN_SECOND)
+#define KEPT_AT_LEAST (7 * G_TIME_SPAN_DAY)
+
+struct Keeper {
+    int marks;
+    int undo_folder;
+    int batch;
+    off_t last_record; /* where it starts in the batch, or 0 if it cannot be taken back */
+    gint64 last_use;
+    guint64 used;
+    guint64 budget;
+};
+
+Keeper *keeper_new(int store)
+{
+    auto_fd marks = beneath_open(store, STORE_WRITTEN, O_RDWR | O_CREAT, 0600);
+    auto_fd undo_folder = beneath_open_parent(store, STORE_UNDO "/.", 0700);
+    if (marks < 0 || undo_folder < 0)
+        return NULL;
+    Keeper *keeper = g_new(Keeper, 1);
+    *keeper =
+        (Keeper){.marks = g_steal_fd(&marks), .undo_folder = g_steal_fd(&undo_folder), .batch = -1};
+    return keeper;
+}
+
+void keeper_free(Keeper *keeper)
+{
+    fd_clear(&keeper->marks);
+    fd_clear(&keeper->undo_folder);
+    fd_clear(&keeper->batch);
+    g_free(keeper);
+}
+
+void keeper_set_budget(Keeper *keeper, guint64 bytes)
+{
+    keeper->budget = bytes;
+}
+
+void keeper_end_batch(Keeper *keeper)
+{
+    fd_clear(&keeper->batch);
+}
+
+static off_t slot_of(const struct statx *status)
+{
+    return (off_t)(status->stx_ino % MARK_SLOTS * sizeof(guint64));
+}
+
+/* A folder stays the guest's whatever happens in it, since its entries are judged one by one. */
+static guint64 mark_of(const struct statx *status)
+{
+    if (S_ISDIR(status->stx_mode))
+        return status->stx_ino + (guint64)status_identity(status).birth;
+    return status_stamp(status);
+}
+
+gboolean keeper_is_guests(const Keeper *keeper, const struct statx *status)
+{
+    guint64 mark = 0;
+    return pread(keeper->marks, &mark, sizeof mark, slot_of(status)) == sizeof mark && mark != 0 &&
+           mark == mark_of(status);
+}
+
+static gboolean write_mark(Keeper *keeper, const struct statx *status, guint64 mark)
+{
+    return pwrite(keeper->marks, &mark, sizeof mark, slot_of(status)) == sizeof mark;
+}
+
+void keeper_mark(Keeper *keeper, const struct statx *status)
+{
+    write_mark(keeper, status, mark_of(status));
+}
+
+void keeper_unmark(Keeper *keeper, const struct statx *status)
+{
+    write_mark(keeper, status, 0);
+}
+
+/* Counts what is kept, and while @wanted more bytes do not fit, drops batches that are old. A guest
+ * can therefore not push recent work out by destroying more. */
+static void make_room(Keeper *keeper, guint64 wanted)
+{
+    for (;;) {
+        g_autoptr(DIR) listing = beneath_open_listing(keeper->undo_folder, "");
+        g_autofree char *oldest = NULL;
+        gint64 oldest_time = g_get_real_time() - KEPT_AT_LEAST;
+        if (!listing)
+            return;
+        keeper->used = 0;
+        for (struct dirent *entry; (entry = beneath_next_entry(listing));) {
+            struct statx status;
+            if (status_read(keeper->undo_folder, entry->d_name, &status) != 0)
+                continue;
+            keeper->used += status.stx_size;
+            if (status.stx_mtime.tv_sec * G_USEC_PER_SEC < oldest_time) {
+                oldest_time = status.stx_mtime.tv_sec * G_USEC_PER_SEC;
+                g_free(oldest);
+                oldest = g_strdup(entry->d_name);
+            }
+        }
+        if (keeper->used + wanted <= keeper->budget || !oldest || wanted > keeper->budget ||
+            unlinkat(keeper->undo_folder, oldest, 0) < 0)
+            return;
+    }
+}
+
+/* `vmctl undo` locks a batch while it restores it, and then deletes it. */
+static gboolean lock_batch(Keeper *keeper)
+{
+    struct statx status;
+    return keeper->batch >= 0 && flock(keeper->batch, LOCK_EX | LOCK_NB) == 0 &&
+           status_read(keeper->batch, "", &status) == 0 && status.stx_nlink > 0;
+}
+
+static int begin_record(const Place *place, const char *action, guint64 body_length)
+{
+    Keeper *keeper = place->export->keeper;
+    guint64 length = sizeof(UndoRecord) + strlen(place->path) + body_length;
+    if (g_get_monotonic_time() - keeper->last_use > BATCH_GAP)
+        keeper_end_batch(keeper);
+    if (keeper->batch < 0 || keeper->used + length > keeper->budget)
+        make_room(keeper, length);
+    if (keeper->used + length > keeper->budget)
+        return guard_refuse(place->export, place->path, action, "undo-budget", EDQUOT);
+    int failure = guard_space(place->export, place->path, keeper->undo_folder, length);
+    if (failure)
+        return failure;
+
+    if (!lock_batch(keeper)) {
+        g_autofree char *name = g_strdup_printf("%" G_GINT64_FORMAT, g_get_real_time());
+        keeper_end_batch(keeper);
+        keeper->batch = store_create_batch(keeper->undo_folder, name);
+        if (!lock_batch(keeper))
+            return EIO;
+    }
+    keeper->used += length;
+    keeper->last_record = lseek(keeper->batch, 0, SEEK_CUR);
+    return 0;
+}
+
+static int end_record(Keeper *keeper, int failure)
+{
+    flock(keeper->batch, LOCK_UN);
+    keeper->last_use = g_get_monotonic_time();
+    return failure;
+}
+
+static gboolean needs_keeping(const Place *place)
+{
+    Keeper *keeper = place->export->keeper;
+    keeper->last_record = 0;
+    return place->exists && !place_is_private(place) && !keeper_is_guests(keeper, &place->status);
+}
+
+int keeper_keep(const Place *place)
+{
+    Keeper *keeper = place->export->keeper;
+    if (!needs_keeping(place))
+        return 0;
+    guint64 size = S_ISDIR(place->status.stx_mode) ? 0 : place->status.stx_size;
+    int failure = begin_record(place, "destroy", size);
+    if (failure)
+        return failure;
+    return end_record(keeper,
+                      store_append_content(keeper->batch, place->folder, place->name, place->path));
+}
+
+int keeper_keep_move(const Place *from, const Place *to)
+{
+    Keeper *keeper = from->export->keeper;
+    if (!needs_keeping(from))
+        return 0;
+    int failure = begin_record(from, "move", strlen(to->path));
+    if (failure)
+        return failure;
+    return end_record(keeper, store_append_move(keeper->batch, from->path, to->path));
+}
+
+void keeper_retract(Keeper *keeper)
+{
+    if (keeper->last_record == 0)
+        return;
+    if (!lock_batch(keeper) || ftruncate(keeper->batch, keeper->last_record) < 0 ||
+        lseek(keeper->batch, keeper->last_record, SEEK_SET) < 0)
+        keeper_end_batch(keeper);
+    keeper->last_record = 0;
+    end_record(keeper, 0);
+}
