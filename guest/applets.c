@@ -1,6 +1,7 @@
 #include "guest/applets.h"
 
 #include "guest/boot.h"
+#include "guest/git-sync.h"
 #include "guest/runner.h"
 #include "guest/support.h"
 #include "wire/protocol.h"
@@ -13,6 +14,7 @@ static const struct {
     const char *name;
     int (*run)(int argc, char **argv);
 } applets[] = {
+    {"git-sync", applet_git_sync},
     {"shell", applet_shell},
 };
 

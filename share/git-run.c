@@ -42,7 +42,7 @@ static const char *const kept_variables[] = {"GIT_CONFIG_GLOBAL", "GIT_CONFIG_SY
 
 /* These touch neither index, worktree nor ref, so no filter or configured hook can start. */
 static const char *const inert_commands[] = {
-    "cat-file", "config",     "diff-tree", "for-each-ref", "index-pack",     "log",
+    "cat-file", "config",     "diff-tree", "for-each-ref", "index-pack",     "log", "ls-files",
     "ls-tree",  "merge-base", "rev-list",  "rev-parse",    "unpack-objects", NULL};
 
 static const char *const diffing_commands[] = {"diff", "log", "show", NULL};
