@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <linux/random.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -21,6 +22,8 @@
 #define DISK_OPTIONS "discard,noinit_itable,no_prefetch_block_bitmaps"
 #define CLOCK_TOLERANCE_US 250000
 #define REAP_WAIT_MS 1000
+#define EXT4_BLOCK_SIZE 4096
+#define EXT4_IOC_RESIZE_FS _IOW('f', 16, uint64_t)
 
 static const char *const disk_folders[] = {WIRE_GUEST_DATA, "/"};
 static const char *const carried_mounts[] = {"/dev", "/proc", "/sys", "/run", "/tmp"};
@@ -72,11 +75,22 @@ bool setup_files(WireFields fields)
     return true;
 }
 
+/* The host may have made the disk larger. If this fails the next start tries again. */
+static bool grow_data_disk(WireFields fields)
+{
+    uint64_t blocks = (uint64_t)wire_fields_number(fields, "grow-data-to") / EXT4_BLOCK_SIZE;
+    scoped_fd fd = blocks ? open(WIRE_GUEST_DATA, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    if (fd >= 0 && ioctl(fd, EXT4_IOC_RESIZE_FS, &blocks) < 0)
+        perror("vmctl-guest: cannot grow the data disk");
+    return true;
+}
+
 bool setup_machine(WireFields fields)
 {
     return setup_reseed(fields) && replug_push() && enter_root_disk() &&
            guest_mount("/dev/vdb", WIRE_GUEST_DATA, "ext4", MS_NOATIME, DISK_OPTIONS) &&
-           identity_apply(fields) && share_mount_all(fields) && setup_files(fields);
+           grow_data_disk(fields) && identity_apply(fields) && share_mount_all(fields) &&
+           setup_files(fields);
 }
 
 void setup_flush_disks(void)

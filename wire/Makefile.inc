@@ -1,1 +1,6 @@
-libvmctl_a_SOURCES += wire/protocol.c wire/protocol.h
+libvmctl_a_SOURCES += \
+	wire/channel.c wire/channel.h \
+	wire/client.c wire/client.h \
+	wire/protocol.c wire/protocol.h \
+	wire/streams.c wire/streams.h \
+	wire/terminal.c wire/terminal.h

@@ -46,7 +46,7 @@ enum {
 typedef enum { WIRE_INPUT, WIRE_OUTPUT, WIRE_ERROR, WIRE_STREAMS } WireStream;
 
 typedef enum {
-    WIRE_HELLO = 1, /* guest, once booted; value: WIRE_VERSION */
+    WIRE_HELLO = 1, /* guest, once booted; supervisor, on taking a command; value: WIRE_VERSION */
     WIRE_REQUEST,   /* host; fields, of which "request" names the deed */
     WIRE_REPLY,     /* guest; payload: why the request failed, or nothing */
     WIRE_OPEN,      /* host; fields that describe a command */
