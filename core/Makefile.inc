@@ -1,0 +1,36 @@
+libvmctl_a_SOURCES += \
+	core/accelerator.c core/accelerator.h \
+	core/bounded-log.c core/bounded-log.h \
+	core/config.c core/config.h \
+	core/guest-port.c core/guest-port.h \
+	core/machine-args.c core/machine-args.h \
+	core/machine.c core/machine.h \
+	core/memory-image.c core/memory-image.h \
+	core/part-disk-space.c \
+	core/part-identity.c \
+	core/part-network.c \
+	core/part-shares.c \
+	core/parts.c core/parts.h \
+	core/settings-file.c core/settings-file.h \
+	core/settings-table.c \
+	core/settings.c core/settings.h \
+	core/shareable.c core/shareable.h \
+	core/supervisor-commands.c \
+	core/supervisor-control.c \
+	core/supervisor-start.c \
+	core/supervisor-stop.c \
+	core/supervisor-stream.c \
+	core/supervisor-watch.c \
+	core/supervisor.c core/supervisor.h \
+	core/template.c core/template.h \
+	core/trust.c core/trust.h \
+	core/user.c core/user.h \
+	core/vm-control.c core/vm-control.h \
+	core/vm-disks.c core/vm-disks.h \
+	core/vm-exec.c core/vm-exec.h \
+	core/vm-find.c core/vm-find.h \
+	core/vm-life.c core/vm-life.h \
+	core/vm-remove.c core/vm-remove.h \
+	core/vm-status.c core/vm-status.h \
+	core/vm.c core/vm.h \
+	core/supervisor-private.h

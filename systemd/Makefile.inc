@@ -1,0 +1,1 @@
+libvmctl_a_SOURCES += systemd/unit.c systemd/unit.h

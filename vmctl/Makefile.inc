@@ -1,1 +1,10 @@
-vmctl_vmctl_SOURCES += vmctl/main.c
+vmctl_vmctl_SOURCES += \
+	vmctl/help.c vmctl/help.h \
+	vmctl/main.c \
+	vmctl/print.c vmctl/print.h \
+	vmctl/terminal-user.c vmctl/terminal-user.h \
+	vmctl/verb.c vmctl/verb.h \
+	vmctl/verbs-daily.c \
+	vmctl/verbs-life.c \
+	vmctl/verbs-settings.c \
+	vmctl/verbs.c

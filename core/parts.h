@@ -1,0 +1,19 @@
+/* The supervisor's parts. */
+#pragma once
+
+#include "core/supervisor.h"
+
+/* In the order in which their hooks are called. Ends with NULL. */
+extern const SupervisorPart *const supervisor_parts[];
+
+extern const SupervisorPart part_identity;
+extern const SupervisorPart part_network;
+extern const SupervisorPart part_shares;
+extern const SupervisorPart part_disk_space;
+
+/* What QEMU is joined to. The tap is borrowed; the socket is the caller's. */
+int part_network_tap(void);
+int part_shares_connect(GError **error);
+
+/* Fails, with the remedy, if the disk that holds @vm is nearly full. */
+gboolean part_disk_space_check(const Vm *vm, GError **error);

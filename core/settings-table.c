@@ -1,0 +1,29 @@
+#include "core/settings.h"
+
+#define MIB ((gint64)1 << 20)
+#define GIB ((gint64)1 << 30)
+
+const Setting settings_table[] = {
+    {"vm.cpus", SETTING_NUMBER, "0", "Processors; 0 is the host's, up to 8", .maximum = 64,
+     .needs_restart = TRUE},
+    {"vm.memory", SETTING_SIZE, "4G", "Memory; only what is used costs any", .minimum = 256 * MIB,
+     .maximum = 512 * GIB, .needs_restart = TRUE},
+    {"vm.disk", SETTING_SIZE, "64G", "Size of the data disk; only what is used costs any",
+     .minimum = GIB, .maximum = 4096 * GIB, .needs_restart = TRUE},
+    {"vm.image", SETTING_TEXT, "base", "The image that a new VM starts from",
+     .needs_restart = TRUE},
+    {"vm.sudo", SETTING_BOOL, "true", "Whether the guest's user may use sudo",
+     .needs_restart = TRUE},
+
+    {"env.*", SETTING_TEXT, NULL, "A variable for every command in the VM", .check = NULL},
+
+    {"share.guest-only", SETTING_LIST, "node_modules; .venv",
+     "Folders that the guest keeps on its own disk", .check = NULL},
+    {"share.hide", SETTING_LIST, ".env; .env.*",
+     "Files that the guest cannot see, unless the host's git tracks them", .check = NULL},
+
+    {"network.profile", SETTING_CHOICE, "registries", "What the guest may reach without a rule",
+     .choices = "none, registries, public"},
+
+    {0},
+};

@@ -1,0 +1,85 @@
+/* From nothing to a guest that takes commands. The template's memory, the parts and QEMU all come
+ * up at the same time. */
+#include "core/supervisor-private.h"
+
+#include "common/files.h"
+#include "common/process.h"
+#include "core/accelerator.h"
+#include "core/template.h"
+#include "core/vm-disks.h"
+
+#define SETUP_TIMEOUT_MS 120000
+#define MEMORY_UNIT ((guint64)2 << 20)
+
+static gboolean configure(Supervisor *supervisor, GError **error)
+{
+    const Vm *vm = supervisor->vm;
+    MachineConfig *config = &supervisor->config;
+    config->qemu = program_find_host("qemu-system-x86_64", "qemu-system-x86", error);
+    for (int disk = 0; config->qemu && disk < MACHINE_DISKS; disk++) {
+        if (!(config->chains[disk] = vm_disk_chain(vm, machine_disk_names[disk], error)))
+            return FALSE;
+    }
+    if (!config->qemu || !(supervisor->boot_set = boot_set_for_kernel(
+                               json_member_string(vm->record, "kernel"), error)))
+        return FALSE;
+    config->kernel = supervisor->boot_set->kernel;
+    config->initrd = supervisor->boot_set->initrd;
+    config->has_kvm = accelerator_has_kvm();
+    config->cpus = supervisor_cpu_count(supervisor->settings);
+    config->memory =
+        (guint64)settings_number(supervisor->settings, "vm.memory") / MEMORY_UNIT * MEMORY_UNIT;
+    config->data_disk_size = (guint64)json_member_int(vm->record, "data_disk_size");
+    config->is_throwaway = vm_is_throwaway(vm);
+    return TRUE;
+}
+
+static gboolean start_parts(Supervisor *supervisor, GError **error)
+{
+    for (const SupervisorPart *part; (part = supervisor_parts[supervisor->started_parts]);) {
+        supervisor->started_parts++;
+        if (part->start && !part->start(supervisor, error))
+            return FALSE;
+    }
+    return TRUE;
+}
+
+static gboolean await_parts(void *supervisor, GError **error)
+{
+    static gboolean are_ready;
+    FOR_EACH_PART (part, await_ready) {
+        if (!are_ready && !part->await_ready(supervisor, error))
+            return FALSE;
+    }
+    are_ready = TRUE;
+    return TRUE;
+}
+
+static gboolean set_up_guest(Supervisor *supervisor, GError **error)
+{
+    WireBuffer fields = {0};
+    if (json_member_bool(supervisor->vm->record, "data_disk_grown"))
+        wire_fields_add(&fields, "grow-data-to", "%" G_GUINT64_FORMAT,
+                        supervisor->config.data_disk_size);
+    FOR_EACH_PART (part, guest_setup)
+        part->guest_setup(supervisor, &fields);
+    guest_port_request(supervisor->machine->port, "setup", &fields, NULL, NULL);
+    wire_buffer_clear(&fields);
+    return guest_port_await_replies(supervisor->machine->port, SETUP_TIMEOUT_MS, error) ||
+           machine_explain(supervisor->machine, error);
+}
+
+gboolean supervisor_start(Supervisor *supervisor, Progress *progress, GError **error)
+{
+    if (!configure(supervisor, error))
+        return FALSE;
+    g_autoptr(TemplateLoad) load =
+        template_load_begin(&supervisor->config, supervisor->boot_set->id);
+    g_autofree char *old_output = vm_path(supervisor->vm, VM_COMMAND_LOGS);
+    if (!start_parts(supervisor, error) || !folder_remove_tree(old_output, error))
+        return FALSE;
+    TemplateNeeds needs = {part_network_tap(), supervisor->lock, part_shares_connect,
+                           await_parts,        supervisor,       progress};
+    supervisor->machine = template_load_finish(load, &needs, error);
+    return supervisor->machine && set_up_guest(supervisor, error);
+}

@@ -1,0 +1,93 @@
+#include "core/vm-disks.h"
+
+#include "common/files.h"
+#include "common/process.h"
+#include "common/text.h"
+#include "images/base/base.h"
+#include "images/base/kernel.h"
+#include "images/delta/disk.h"
+
+#include <sys/stat.h>
+
+#define DISK_SIZE_UNIT ((guint64)1 << 20)
+
+gboolean vm_has_disks(const Vm *vm)
+{
+    return json_object_get(vm->record, "disks") != NULL;
+}
+
+static gboolean create(Vm *vm, const Settings *settings, guint64 data_size, User *user,
+                       GError **error)
+{
+    auto_fd hold = layers_hold(error);
+    if (hold < 0)
+        return FALSE;
+    g_autoptr(Image) image =
+        image_ensure(settings_text(settings, "vm.image"), user_progress(user), error);
+    g_autofree char *kernel = image ? kernel_ensure(user_progress(user), error) : NULL;
+    g_autofree char *blank = kernel ? blank_data_layer_ensure(data_size, error) : NULL;
+    g_autofree char *system = vm_disk_path(vm, "system");
+    g_autofree char *data = vm_disk_path(vm, "data");
+
+    /* A used data disk with no word of it in the record means that the record was lost. */
+    struct stat status;
+    if (blank && stat(data, &status) == 0 && (guint64)status.st_size > DISK_SIZE_UNIT)
+        return error_set(error, VMCTL_ERROR_EXISTS,
+                         "%s belongs to a VM whose record is gone; move it away or run 'vmctl rm'",
+                         data);
+    return blank && disk_create(system, image->layer, error) && disk_create(data, blank, error) &&
+           vm_update(vm,
+                     json_pack("{ss s{ss ss} sI}", "kernel", kernel, "disks", "system",
+                               image->layer, "data", blank, "data_disk_size",
+                               (json_int_t)data_size),
+                     error);
+}
+
+/* The guest grows the file system when it finds the disk larger. */
+static gboolean grow(Vm *vm, guint64 size, GError **error)
+{
+    g_autofree char *program = program_find_host("qemu-img", "qemu-utils", error);
+    g_autofree char *path = vm_disk_path(vm, "data");
+    g_autofree char *bytes = g_strdup_printf("%" G_GUINT64_FORMAT, size);
+    return program &&
+           process_run((const char *[]){program, "resize", "-f", "qcow2", path, bytes, NULL}, NULL,
+                       NULL, error) &&
+           vm_update(
+               vm,
+               json_pack("{sI sb}", "data_disk_size", (json_int_t)size, "data_disk_grown", TRUE),
+               error);
+}
+
+gboolean vm_disks_prepare(Vm *vm, const Settings *settings, User *user, GError **error)
+{
+    guint64 wanted =
+        (guint64)settings_number(settings, "vm.disk") / DISK_SIZE_UNIT * DISK_SIZE_UNIT;
+    if (!vm_has_disks(vm))
+        return create(vm, settings, wanted, user, error);
+
+    guint64 size = (guint64)json_member_int(vm->record, "data_disk_size");
+    if (wanted < size) {
+        g_autofree char *text = text_format_size(size);
+        user_notice(user, "a disk cannot shrink, so '%s' keeps its %s whatever vm.disk says",
+                    vm_name(vm), text);
+    }
+    return wanted <= size || grow(vm, wanted, error);
+}
+
+GStrv vm_disk_chain(const Vm *vm, const char *disk, GError **error)
+{
+    const char *layer = json_member_string(json_object_get(vm->record, "disks"), disk);
+    g_autofree char *top = vm_disk_path(vm, disk);
+    if (!layer) {
+        error_set(error, VMCTL_ERROR_NOT_FOUND, "'%s' has no disks yet; start it with 'vmctl up'",
+                  vm_name(vm));
+        return NULL;
+    }
+    g_auto(GStrv) layers = disk_recover(top, layer, error) ? layer_chain(layer, error) : NULL;
+    if (!layers)
+        return NULL;
+    g_autoptr(GStrvBuilder) chain = g_strv_builder_new();
+    g_strv_builder_add(chain, top);
+    g_strv_builder_addv(chain, (const char **)layers);
+    return g_strv_builder_end(chain);
+}

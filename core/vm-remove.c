@@ -1,0 +1,69 @@
+#include "core/vm-remove.h"
+
+#include "common/files.h"
+#include "common/text.h"
+#include "core/template.h"
+#include "core/vm-life.h"
+
+#include <unistd.h>
+
+#define PRUNED_TEMPLATE_SECONDS ((gint64)24 * 3600)
+
+static void add_disk_loss(GStrvBuilder *losses, const Vm *vm, const char *disk, const char *holds)
+{
+    g_autofree char *path = vm_disk_path(vm, disk);
+    g_autofree char *size = text_format_size(path_disk_usage(path));
+    g_autofree char *line = g_strdup_printf("its %s disk (%s): %s", disk, size, holds);
+    if (access(path, F_OK) == 0)
+        g_strv_builder_add(losses, line);
+}
+
+GStrv vm_losses(Vm *vm, User *user)
+{
+    g_autoptr(GStrvBuilder) losses = g_strv_builder_new();
+    add_disk_loss(losses, vm, "data", "the guest's home folder and guest-only folders");
+    add_disk_loss(losses, vm, "system", "installed packages and other changes to the system");
+    return g_strv_builder_end(losses);
+}
+
+static gboolean confirm_removal(Vm *vm, User *user, GError **error)
+{
+    g_auto(GStrv) losses = vm_losses(vm, user);
+    g_autofree char *list = g_strjoinv("\n  ", losses);
+    return !losses[0] ||
+           user_confirm(user, "Removing '%s' loses:\n  %s\nRemove it?", vm_name(vm), list) ||
+           error_set(error, VMCTL_ERROR_REFUSED,
+                     "'%s' was kept; 'vmctl rm --force' removes it, and loses:\n  %s", vm_name(vm),
+                     list);
+}
+
+gboolean vm_remove(Vm *vm, gboolean force, User *user, GError **error)
+{
+    if (!force && !confirm_removal(vm, user, error))
+        return FALSE;
+    /* Not vm_lock(), which needs a record that can be read. */
+    g_autofree char *lock_path = vm_path(vm, VM_OPERATION_LOCK);
+    auto_fd lock = file_lock(lock_path, TRUE, error);
+    return lock >= 0 && vm_stop(vm, TRUE, error) &&
+           (access(vm->state_dir, F_OK) < 0 || vm_delete_folder(vm, error));
+}
+
+static json_t *list_orphans(void)
+{
+    json_t *names = json_array();
+    g_autoptr(GPtrArray) vms = vm_list();
+    for (guint i = 0; i < vms->len; i++) {
+        Vm *vm = vms->pdata[i];
+        g_autofree char *repository = json_member_dup_bytes(vm->record, "repository");
+        g_autofree char *folder = json_member_dup_bytes(vm->record, "folder");
+        if (folder && access(repository ? repository : folder, F_OK) < 0)
+            json_array_append_new(names, json_string(vm_name(vm)));
+    }
+    return names;
+}
+
+json_t *vm_prune(User *user, GError **error)
+{
+    guint64 freed = vm_collect_leftovers() + templates_collect(PRUNED_TEMPLATE_SECONDS);
+    return json_pack("{sI so}", "freed", (json_int_t)freed, "orphans", list_orphans());
+}
