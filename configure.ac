@@ -14,6 +14,10 @@ PKG_CHECK_MODULES([BASE], [glib-2.0 >= 2.74 jansson >= 2.14])
 
 PKG_CHECK_MODULES([SECCOMP], [libseccomp])
 
+PKG_CHECK_MODULES([UNPACK], [libarchive ext2fs com_err])
+
+PKG_CHECK_MODULES([GUESTFS], [libguestfs])
+
 AC_ARG_ENABLE([sanitizers],
   [AS_HELP_STRING([--enable-sanitizers], [build the host's code with ASan and UBSan])])
 AS_IF([test "$enable_sanitizers" = yes],

@@ -106,6 +106,15 @@ gboolean workshop_write(Workshop *workshop, const char *name, const char *text, 
     return file_replace_volatile(workshop_path(workshop, name), text, strlen(text), error);
 }
 
+char *workshop_read(Workshop *workshop, const char *name, gsize limit, GError **error)
+{
+    const char *path = workshop_path(workshop, name);
+    if (!g_file_test(path, G_FILE_TEST_IS_SYMLINK))
+        return file_read(path, limit, NULL, error);
+    error_set(error, VMCTL_ERROR_REFUSED, "%s is a link", path);
+    return NULL;
+}
+
 gboolean workshop_publish(Workshop *workshop, const char *name, const char *destination,
                           GError **error)
 {
@@ -128,21 +137,19 @@ gboolean workshop_discard(const char *folder, guint64 *freed, GError **error)
            error_errno(error, "cannot remove %s", folder);
 }
 
-gboolean workshop_run(Workshop *workshop, const char *const *argv, char **environment,
-                      const WorkshopMeter *meter, GError **error)
+static gboolean make_pipe(int *read_end, int *write_end, GError **error)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return error_errno(error, "cannot make a pipe");
-    auto_fd output = ends[0];
-    auto_fd childs_end = ends[1];
-    GPid pid;
-    if (!g_spawn_async_with_fds(workshop->path, (char **)argv, environment,
-                                G_SPAWN_DO_NOT_REAP_CHILD, process_die_with_parent, NULL, &pid, -1,
-                                childs_end, childs_end, error))
-        return FALSE;
-    fd_clear(&childs_end);
+    *read_end = ends[0];
+    *write_end = ends[1];
+    return TRUE;
+}
 
+static gboolean watch(GPid pid, int output, const char *program, const WorkshopMeter *meter,
+                      GError **error)
+{
     g_autoptr(GString) tail = g_string_new(NULL);
     double lines = 0;
     char chunk[4096];
@@ -160,8 +167,43 @@ gboolean workshop_run(Workshop *workshop, const char *const *argv, char **enviro
     int status = process_reap(pid, -1);
     if (status == 0)
         return TRUE;
-    g_autofree char *name = g_path_get_basename(argv[0]);
+    g_autofree char *name = g_path_get_basename(program);
     g_autofree char *end = process_describe_end(status);
     g_autofree char *shown = text_sanitize_lines(tail->str, tail->len);
-    return error_set(error, VMCTL_ERROR_FAILED, "%s %s:\n%s", name, end, g_strchomp(shown));
+    g_strchomp(shown);
+    /* One line is a program's own account of the cause, which needs no preface. */
+    if (*shown && !strchr(shown, '\n'))
+        return error_set(error, VMCTL_ERROR_FAILED, "%s", shown);
+    return error_set(error, VMCTL_ERROR_FAILED, "%s %s%s%s", name, end, *shown ? ":\n" : "", shown);
+}
+
+gboolean workshop_run(Workshop *workshop, const char *const *argv, char **environment,
+                      const WorkshopMeter *meter, GError **error)
+{
+    auto_fd output = -1;
+    auto_fd childs_end = -1;
+    GPid pid;
+    if (!make_pipe(&output, &childs_end, error) ||
+        !g_spawn_async_with_fds(workshop->path, (char **)argv, environment,
+                                G_SPAWN_DO_NOT_REAP_CHILD, process_die_with_parent, NULL, &pid, -1,
+                                childs_end, childs_end, error))
+        return FALSE;
+    fd_clear(&childs_end);
+    return watch(pid, output, argv[0], meter, error);
+}
+
+gboolean workshop_run_jailed(Workshop *workshop, Jail *jail, const char *const *argv,
+                             const WorkshopMeter *meter, GError **error)
+{
+    auto_fd output = -1;
+    auto_fd childs_end = -1;
+    if (!make_pipe(&output, &childs_end, error))
+        return FALSE;
+    jail_bind(jail, workshop->path, WORKSHOP_IN_JAIL, JAIL_WRITABLE);
+    jail_setenv(jail, "TMPDIR", WORKSHOP_IN_JAIL);
+    jail_setenv(jail, "HOME", WORKSHOP_IN_JAIL);
+    jail_set_output(jail, childs_end);
+    GPid pid = jail_spawn(jail, argv, error);
+    fd_clear(&childs_end);
+    return pid >= 0 && watch(pid, output, argv[0], meter, error);
 }

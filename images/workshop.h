@@ -2,8 +2,10 @@
  * left behind is removed when the next is made. */
 #pragma once
 
-#include "common/error.h"
+#include "common/jail.h"
 #include "common/progress.h"
+
+#define WORKSHOP_IN_JAIL "/work"
 
 typedef struct {
     char *path;
@@ -20,6 +22,9 @@ void workshop_free(Workshop *workshop);
 const char *workshop_path(Workshop *workshop, const char *name);
 
 gboolean workshop_write(Workshop *workshop, const char *name, const char *text, GError **error);
+
+/* A file that a jailed program wrote. It may not be a link, which would lead out of the jail. */
+char *workshop_read(Workshop *workshop, const char *name, gsize limit, GError **error);
 
 /* Moves the folder @name to @destination. If that exists, somebody else made the same first. */
 gboolean workshop_publish(Workshop *workshop, const char *name, const char *destination,
@@ -38,6 +43,10 @@ typedef struct {
  * for g_spawn_async(). */
 gboolean workshop_run(Workshop *workshop, const char *const *argv, char **environment,
                       const WorkshopMeter *meter, GError **error);
+
+/* The same in @jail, where the workshop is WORKSHOP_IN_JAIL and all that can be written. */
+gboolean workshop_run_jailed(Workshop *workshop, Jail *jail, const char *const *argv,
+                             const WorkshopMeter *meter, GError **error);
 
 /* Removes abandoned workshops, and returns the bytes that this freed. */
 guint64 workshops_sweep(void);

@@ -73,7 +73,4 @@ chroot "$root" /usr/bin/python3 -B -m zipfile -e /tmp/uv.whl /tmp/uv
 install -m 755 "$root"/tmp/uv/uv-*.data/scripts/* "$root/usr/local/bin"
 rm -r "$root/tmp/uv" "$root/tmp/uv.whl"
 
-# Without a recipe's packages, so that an upgrade can tell which the user added.
-chroot "$root" apt-mark showmanual | put /usr/share/vmctl/base-packages
-
 "$@" -d "$root"

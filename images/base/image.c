@@ -24,6 +24,14 @@ gboolean image_check_name(const char *name, GError **error)
                      shown, NAME_LIMIT);
 }
 
+gboolean image_check_own_name(const char *name, GError **error)
+{
+    if (g_str_equal(name, BASE_IMAGE))
+        return error_set(error, VMCTL_ERROR_INVALID,
+                         "'" BASE_IMAGE "' is vmctl's own image; choose another name");
+    return image_check_name(name, error);
+}
+
 static char *record_path(const char *name, GError **error)
 {
     g_autofree char *file = g_strconcat(name, SUFFIX, NULL);

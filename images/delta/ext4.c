@@ -3,6 +3,7 @@
 #include "common/process.h"
 
 #define BLOCK_BYTES 4096
+#define SMALL_JOURNAL_FROM_BYTES (G_GUINT64_CONSTANT(16) << 30)
 
 /* Stands in for the host's mke2fs.conf, so that every host makes the same file system. Mounting
  * it reads and writes next to nothing: the inode tables are marked as zeroed, so the kernel does
@@ -30,8 +31,11 @@ gboolean ext4_add_format_command(GStrvBuilder *argv, Workshop *workshop, guint64
     g_autofree char *blocks = g_strdup_printf("%" G_GUINT64_FORMAT, bytes / BLOCK_BYTES);
     g_strv_builder_add_many(argv, "/usr/bin/env", "MKE2FS_CONFIG=mke2fs.conf", program, "-q", "-t",
                             "ext4", "-T", "default", "-b", G_STRINGIFY(BLOCK_BYTES), "-E",
-                            "assume_storage_prezeroed=1,packed_meta_blocks=1,root_owner=0:0",
-                            "disk.raw", blocks, NULL);
+                            "assume_storage_prezeroed=1,packed_meta_blocks=1,root_owner=0:0", NULL);
+    /* A journal's blocks stay allocated in the top once used, and no trim gives them back. */
+    if (bytes >= SMALL_JOURNAL_FROM_BYTES)
+        g_strv_builder_add_many(argv, "-J", "size=64", NULL);
+    g_strv_builder_add_many(argv, "disk.raw", blocks, NULL);
     return TRUE;
 }
 

@@ -1,0 +1,92 @@
+#include "common/files.h"
+#include "images/delta/inspect-private.h"
+
+#define DOWNLOAD "download"
+#define FILE_LIMIT (64 << 20)
+#define NAMES_LIMIT (256 << 20)
+
+typedef struct guestfs_statns_list StatusList;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(StatusList, guestfs_free_statns_list)
+
+gboolean guestfs_failure(guestfs_h *guest, const char *what, GError **error)
+{
+    const char *reason = guestfs_last_error(guest);
+    return error_set(error, VMCTL_ERROR_FAILED, "%s: %.*s", what,
+                     reason ? (int)strcspn(reason, "\n") : 0, reason ? reason : "");
+}
+
+char *guest_file_read(guestfs_h *guest, const char *mount_point, const char *path)
+{
+    g_autofree char *whole = g_strconcat(mount_point, path, NULL);
+    g_autoptr(Status) status = guestfs_lstatns(guest, whole);
+    if (!status || !S_ISREG(status->st_mode) || status->st_size > FILE_LIMIT ||
+        guestfs_download(guest, whole, DOWNLOAD) < 0)
+        return NULL;
+    return file_read(DOWNLOAD, FILE_LIMIT, NULL, NULL);
+}
+
+int path_compare(const char *one, const char *other)
+{
+    for (; *one && *one == *other; one++)
+        other++;
+    int first = *one == '/' ? 1 : (guchar)*one * 2;
+    int second = *other == '/' ? 1 : (guchar)*other * 2;
+    return first - second;
+}
+
+static int compare_entries(const void *one, const void *other)
+{
+    return path_compare(((const Entry *)one)->path, ((const Entry *)other)->path);
+}
+
+static void entry_clear(gpointer entry)
+{
+    g_free(((Entry *)entry)->path);
+}
+
+void entry_describe(Entry *entry, const Status *status)
+{
+    *entry = (Entry){.path = entry->path,
+                     .mode = (mode_t)status->st_mode,
+                     .inode = status->st_ino,
+                     .size = status->st_size,
+                     .uid = status->st_uid,
+                     .gid = status->st_gid,
+                     .modified = status->st_mtime_sec,
+                     .modified_ns = status->st_mtime_nsec,
+                     .changed = status->st_ctime_sec,
+                     .changed_ns = status->st_ctime_nsec};
+}
+
+GArray *listing_read(guestfs_h *guest, const char *folder, GError **error)
+{
+    if (guestfs_find0(guest, folder, DOWNLOAD) < 0) {
+        guestfs_failure(guest, "cannot list the disk's files", error);
+        return NULL;
+    }
+    gsize length;
+    g_autofree char *found = file_read(DOWNLOAD, NAMES_LIMIT, &length, error);
+    if (!found)
+        return NULL;
+
+    g_autoptr(GPtrArray) names = g_ptr_array_new_null_terminated(1, NULL, TRUE);
+    for (char *name = found; name < found + length; name += strlen(name) + 1) {
+        if (name[*name == '/'])
+            g_ptr_array_add(names, name + (*name == '/'));
+    }
+    g_autoptr(StatusList) statuses = guestfs_lstatnslist(guest, folder, (char **)names->pdata);
+    if (!statuses || statuses->len != names->len) {
+        guestfs_failure(guest, "cannot examine the disk's files", error);
+        return NULL;
+    }
+
+    GArray *entries = g_array_sized_new(FALSE, FALSE, sizeof(Entry), names->len);
+    g_array_set_clear_func(entries, entry_clear);
+    for (guint i = 0; i < names->len; i++) {
+        Entry entry = {.path = g_strconcat("/", names->pdata[i], NULL)};
+        entry_describe(&entry, &statuses->val[i]);
+        g_array_append_val(entries, entry);
+    }
+    g_array_sort(entries, compare_entries);
+    return entries;
+}
