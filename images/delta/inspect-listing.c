@@ -58,6 +58,34 @@ void entry_describe(Entry *entry, const Status *status)
                      .changed_ns = status->st_ctime_nsec};
 }
 
+static int compare_by_folder(const void *one, const void *other)
+{
+    const char *first = ((const Entry *)one)->path;
+    const char *second = ((const Entry *)other)->path;
+    gsize first_length = (gsize)(strrchr(first, '/') - first);
+    gsize second_length = (gsize)(strrchr(second, '/') - second);
+    if (first_length != second_length)
+        return first_length < second_length ? -1 : 1;
+    return memcmp(first, second, first_length);
+}
+
+/* Describes @count entries that lie in one folder, which is how libguestfs takes them. */
+static gboolean describe_siblings(guestfs_h *guest, const char *top, Entry *entries, guint count,
+                                  GError **error)
+{
+    int length = (int)(strrchr(entries->path, '/') - entries->path);
+    g_autofree char *folder = g_strdup_printf("%s%.*s", top, length, entries->path);
+    g_autofree char **names = g_new0(char *, count + 1);
+    for (guint i = 0; i < count; i++)
+        names[i] = entries[i].path + length + 1;
+    g_autoptr(StatusList) statuses = guestfs_lstatnslist(guest, folder, names);
+    if (!statuses || statuses->len != count)
+        return guestfs_failure(guest, "cannot examine the disk's files", error);
+    for (guint i = 0; i < count; i++)
+        entry_describe(&entries[i], &statuses->val[i]);
+    return TRUE;
+}
+
 GArray *listing_read(guestfs_h *guest, const char *folder, GError **error)
 {
     if (guestfs_find0(guest, folder, DOWNLOAD) < 0) {
@@ -68,25 +96,22 @@ GArray *listing_read(guestfs_h *guest, const char *folder, GError **error)
     g_autofree char *found = file_read(DOWNLOAD, NAMES_LIMIT, &length, error);
     if (!found)
         return NULL;
-
-    g_autoptr(GPtrArray) names = g_ptr_array_new_null_terminated(1, NULL, TRUE);
-    for (char *name = found; name < found + length; name += strlen(name) + 1) {
+    g_autoptr(GArray) listing = g_array_new(FALSE, FALSE, sizeof(Entry));
+    g_array_set_clear_func(listing, entry_clear);
+    for (const char *name = found; name < found + length; name += strlen(name) + 1) {
         if (name[*name == '/'])
-            g_ptr_array_add(names, name + (*name == '/'));
-    }
-    g_autoptr(StatusList) statuses = guestfs_lstatnslist(guest, folder, (char **)names->pdata);
-    if (!statuses || statuses->len != names->len) {
-        guestfs_failure(guest, "cannot examine the disk's files", error);
-        return NULL;
+            g_array_append_val(listing,
+                               (Entry){.path = g_strconcat("/", name + (*name == '/'), NULL)});
     }
 
-    GArray *entries = g_array_sized_new(FALSE, FALSE, sizeof(Entry), names->len);
-    g_array_set_clear_func(entries, entry_clear);
-    for (guint i = 0; i < names->len; i++) {
-        Entry entry = {.path = g_strconcat("/", names->pdata[i], NULL)};
-        entry_describe(&entry, &statuses->val[i]);
-        g_array_append_val(entries, entry);
+    g_array_sort(listing, compare_by_folder);
+    Entry *entries = (Entry *)listing->data;
+    for (guint start = 0, end = 0; start < listing->len; start = end) {
+        while (end < listing->len && compare_by_folder(&entries[start], &entries[end]) == 0)
+            end++;
+        if (!describe_siblings(guest, folder, entries + start, end - start, error))
+            return NULL;
     }
-    g_array_sort(entries, compare_entries);
-    return entries;
+    g_array_sort(listing, compare_entries);
+    return g_steal_pointer(&listing);
 }

@@ -24,3 +24,9 @@ TMPDIR=$here/ SUPERMIN_KERNEL=$here/kernel/vmlinux SUPERMIN_MODULES=$here/kernel
   SUPERMIN_KERNEL_VERSION=$(cat kernel/release) \
   supermin --build --format ext2 --copy-kernel --host-cpu x86_64 "$recipe" -o "$here/appliance"
 : >appliance/README.fixed
+
+# In here root's files seem to be nobody's, and a mount that is setuid to nobody
+# cannot mount.
+for program in /bin/mount /bin/umount /usr/bin/mount /usr/bin/umount; do
+  echo "set_inode_field $program uid 0"
+done | debugfs -w -f - appliance/root >/dev/null 2>&1
