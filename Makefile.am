@@ -4,7 +4,7 @@ WARNING_FLAGS = -std=gnu17 -Wall -Wextra -Werror -Wshadow -Wno-unused-parameter 
 	-Wno-error=unused-result
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) -DPKGLIBEXECDIR='"$(pkglibexecdir)"' \
-	-DPKGDATADIR='"$(pkgdatadir)"'
+	-DBINDIR='"$(bindir)"' -DPKGDATADIR='"$(pkgdatadir)"'
 AM_CFLAGS = $(WARNING_FLAGS) $(HARDENING_FLAGS) $(SANITIZE_FLAGS) $(BASE_CFLAGS) -pthread
 AM_LDFLAGS = -Wl,--as-needed -Wl,-z,relro -Wl,-z,now
 
@@ -43,3 +43,4 @@ include core/Makefile.inc
 include rpc/Makefile.inc
 include tui/Makefile.inc
 include vmctl/Makefile.inc
+include data/Makefile.inc

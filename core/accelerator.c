@@ -15,7 +15,7 @@
 #define CPUID_SVM (1U << 2)
 #define KVM_FAILED_FILE "kvm-failed"
 
-static gboolean processor_can_virtualise(void)
+gboolean accelerator_can_virtualise(void)
 {
     unsigned unused, features;
     return (__get_cpuid(1, &unused, &unused, &features, &unused) && (features & CPUID_VMX)) ||
@@ -31,7 +31,7 @@ static char *host_boot_id(void)
 
 gboolean accelerator_has_kvm(void)
 {
-    auto_fd kvm = processor_can_virtualise() ? open("/dev/kvm", O_RDWR | O_CLOEXEC) : -1;
+    auto_fd kvm = accelerator_can_virtualise() ? open("/dev/kvm", O_RDWR | O_CLOEXEC) : -1;
     if (kvm < 0 || ioctl(kvm, KVM_GET_API_VERSION, 0) != KVM_API_VERSION)
         return FALSE;
     g_autofree char *path = paths_cache(KVM_FAILED_FILE, NULL);

@@ -3,6 +3,9 @@
 
 #include <glib.h>
 
+/* Whether the processor has hardware virtualisation, whatever the user may do with it. */
+gboolean accelerator_can_virtualise(void);
+
 /* Whether KVM is worth trying. That the device opens proves nothing: inside some other VMs it does,
  * on a processor with no virtualisation, and guests hang. */
 gboolean accelerator_has_kvm(void);

@@ -63,6 +63,9 @@ def enter():
         _outside[option] = os.open(f"/proc/self/ns/{name}", os.O_RDONLY)
     _unshare(_CLONE_NEWNS | _CLONE_NEWNET)
     _run("ip", "link", "set", "lo", "up")
+    # The user's systemd manager, if it has one, would start VMs outside the seal.
+    if Path("/run/user").is_dir():
+        _run("mount", "-t", "tmpfs", "-o", "mode=755", "sessions", "/run/user")
     _cover(RESOLV_CONF, "nameserver 127.0.0.53\n")
     _cover(HOSTS, "127.0.0.1 localhost\n::1 localhost\n")
 

@@ -5,6 +5,8 @@ vmctl_vmctl_SOURCES += \
 	vmctl/terminal-user.c vmctl/terminal-user.h \
 	vmctl/verb.c vmctl/verb.h \
 	vmctl/verbs-daily.c \
+	vmctl/verbs-describe.c \
+	vmctl/verbs-doctor.c \
 	vmctl/verbs-life.c \
 	vmctl/verbs-settings.c \
 	vmctl/verbs.c

@@ -1,6 +1,8 @@
 #include "vmctl/verb.h"
 
 extern const Verb verbs_daily[];
+extern const Verb verbs_describe[];
+extern const Verb verbs_doctor[];
 extern const Verb verbs_life[];
 extern const Verb verbs_settings[];
 
@@ -8,6 +10,8 @@ extern const Verb verbs_settings[];
 const VerbArea verb_areas[] = {
     {"Daily", verbs_daily},
     {"Life", verbs_life},
+    {"Life", verbs_doctor},
+    {"Life", verbs_describe},
     {"Settings", verbs_settings},
     {0},
 };
