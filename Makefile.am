@@ -1,6 +1,6 @@
 # One non-recursive build. Each folder's Makefile.inc adds to the lists below.
 
-WARNING_FLAGS = -std=gnu17 -Wall -Wextra -Werror -Wshadow -Wno-unused-parameter \
+WARNING_FLAGS = -std=gnu17 -Wall -Wextra $(WERROR_FLAG) -Wshadow -Wno-unused-parameter \
 	-Wno-error=unused-result
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) -DPKGLIBEXECDIR='"$(pkglibexecdir)"' \

@@ -24,6 +24,14 @@ AS_IF([test "$enable_sanitizers" = yes],
   [SANITIZE_FLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all"])
 AC_SUBST([SANITIZE_FLAGS])
 
+dnl A new warning from a compiler that the tests never meet must not stop a user's build.
+AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[
+#if __GNUC__ != 12 && __GNUC__ != 14
+#error not the compiler of Debian 12 or 13
+#endif
+]])], [WERROR_FLAG=-Werror])
+AC_SUBST([WERROR_FLAG])
+
 HARDENING_FLAGS="-fstack-protector-strong -fstack-clash-protection -fcf-protection"
 HARDENING_FLAGS="$HARDENING_FLAGS -Wformat-security"
 dnl Fortified functions need optimisation, hide faults from ASan, and may be chosen already.

@@ -207,7 +207,8 @@ static void add_moves(GitRound *round, GString *orders)
                                    new ? new : GIT_SYNC_NONE);
         }
     }
-    g_string_append(g_string_append(orders, heads->str), deletions->str);
+    g_string_append(orders, heads->str);
+    g_string_append(orders, deletions->str);
 }
 
 GString *git_orders_make(GitRound *round, GError **error)
