@@ -50,7 +50,7 @@ def enter():
     os.umask(0o022)
     CHECKOUT.mkdir(parents=True, exist_ok=True)
     _unshare(_CLONE_NEWNS)
-    _run("mount", "--make-rprivate", "/")
+    _run("mount", "--make-rslave", "/")
     _run("mount", "--rbind", Path(__file__).resolve().parent.parent, CHECKOUT)
 
     # udev opens the tun device to all users; build machines have no udev.

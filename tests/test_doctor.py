@@ -36,7 +36,8 @@ def examine(home, damage="true"):
 def examine_without_namespaces(home, damage="true"):
     """The limit on user namespaces belongs to the one that this makes, not to the machine."""
     script = f'{NO_NAMESPACES}; {damage}; exec "$0" doctor --json'
-    command = ("unshare", "--map-root-user", "--mount", "sh", "-ec", script, sealed.VMCTL)
+    unshare = ("unshare", "--map-root-user", "--pid", "--fork", "--mount-proc")
+    command = (*unshare, "sh", "-ec", script, sealed.VMCTL)
     return by_name(home.run(*command, check=False))
 
 
