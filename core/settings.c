@@ -193,7 +193,19 @@ static gboolean apply_layer(Settings *settings, json_t *layer, const char *sourc
     return TRUE;
 }
 
-Settings *settings_load(json_t *trusted, json_t *own, GError **error)
+static void keep_what_grants_nothing(json_t *layer)
+{
+    const char *name;
+    json_t *text;
+    void *next;
+    json_object_foreach_safe (layer, next, name, text) {
+        if (!is_one_of(name, "vm.cpus, vm.memory, vm.disk, vm.image, vm.sudo, network.deny, "
+                             "share.hide, share.protect, packages.min-age"))
+            json_object_del(layer, name);
+    }
+}
+
+static Settings *load(json_t *trusted, json_t *own, gboolean is_sandbox, GError **error)
 {
     g_autoptr(Settings) settings = g_new0(Settings, 1);
     settings->entries = json_object();
@@ -204,10 +216,22 @@ Settings *settings_load(json_t *trusted, json_t *own, GError **error)
     }
     g_autofree char *path = settings_file_of_user();
     json_auto_t *users = settings_file_read(path, error);
+    if (is_sandbox)
+        keep_what_grants_nothing(users);
     if (users && apply_layer(settings, users, "user", error) &&
         apply_layer(settings, trusted, "project", error) && apply_layer(settings, own, "vm", error))
         return g_steal_pointer(&settings);
     return NULL;
+}
+
+Settings *settings_load(json_t *trusted, json_t *own, GError **error)
+{
+    return load(trusted, own, FALSE, error);
+}
+
+Settings *settings_load_for_sandbox(json_t *own, GError **error)
+{
+    return load(NULL, own, TRUE, error);
 }
 
 void settings_free(Settings *settings)

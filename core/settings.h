@@ -44,6 +44,9 @@ typedef struct Settings Settings;
 
 /* Lays @trusted and @own, which may be NULL, over the defaults and the user's file. */
 Settings *settings_load(json_t *trusted, json_t *own, GError **error);
+
+/* The same, but of the user's file only what sizes a VM or restricts it counts. */
+Settings *settings_load_for_sandbox(json_t *own, GError **error);
 void settings_free(Settings *settings);
 
 /* Asking for a name that is not in the table is a programming error. Results are borrowed. */

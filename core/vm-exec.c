@@ -68,7 +68,7 @@ json_t *vm_commands(const Vm *vm, GError **error)
     return vm_is_alive(vm) ? vm_call(vm, "commands", NULL, error) : json_array();
 }
 
-static int parse_signal(const char *name)
+int signal_from_name(const char *name)
 {
     gint64 number;
     if (g_ascii_string_to_signed(name, 10, 1, NSIG - 1, &number, NULL))
@@ -86,7 +86,7 @@ static int parse_signal(const char *name)
 gboolean vm_signal_command(const Vm *vm, const char *id, const char *signal_name, GError **error)
 {
     gint64 number;
-    int signal_number = parse_signal(signal_name);
+    int signal_number = signal_from_name(signal_name);
     if (!signal_number)
         return error_set(error, VMCTL_ERROR_INVALID, "'%s' is not a signal; 'kill -l' lists them",
                          signal_name);

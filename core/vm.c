@@ -42,6 +42,12 @@ gboolean vm_is_throwaway(const Vm *vm)
     return json_member_bool(vm->record, "throwaway");
 }
 
+gboolean vm_is_sandbox(const Vm *vm)
+{
+    const char *owner = json_member_string(vm->record, "owner");
+    return owner && !g_str_equal(owner, VM_OWNER_USER);
+}
+
 char *vm_path(const Vm *vm, const char *file)
 {
     return g_build_filename(vm->state_dir, file, NULL);
@@ -224,6 +230,8 @@ gboolean vm_update(Vm *vm, json_t *members, GError **error)
 
 Settings *vm_settings(const Vm *vm, GError **error)
 {
+    if (vm_is_sandbox(vm))
+        return settings_load_for_sandbox(json_object_get(vm->record, "settings"), error);
     return settings_load(json_object_get(vm->record, "trusted"),
                          json_object_get(vm->record, "settings"), error);
 }

@@ -51,6 +51,10 @@ Vm *vm_create(const char *id, json_t *record, GError **error);
 const char *vm_name(const Vm *vm);
 gboolean vm_is_throwaway(const Vm *vm);
 
+/* A throwaway that a program owns. It gets nothing that the user has granted to all their VMs, and
+ * its shares are read-only or written through, never copy-on-write. */
+gboolean vm_is_sandbox(const Vm *vm);
+
 /* The caller owns these paths. @disk is "system" or "data". */
 char *vm_path(const Vm *vm, const char *file);
 char *vm_disk_path(const Vm *vm, const char *disk);

@@ -21,8 +21,10 @@ static const struct {
 /* The best shell that the image has. It is no login shell, since /etc/profile resets PATH. */
 int applet_shell(int argc, char **argv)
 {
-    execlp("bash", "bash", NULL);
-    execlp("sh", "sh", NULL);
+    for (char **shell = (char *[]){"bash", "sh", NULL}; *shell; shell++) {
+        argv[0] = *shell;
+        execvp(*shell, argv);
+    }
     fputs("vmctl: this image has no shell; run a program with 'vmctl exec'\n", stderr);
     return WIRE_STATUS_NOT_FOUND;
 }

@@ -23,6 +23,16 @@ gboolean invocation_has(const Invocation *invocation, const char *name)
     return invocation_option(invocation, name) != NULL;
 }
 
+GStrv invocation_values(const Invocation *invocation, const char *name)
+{
+    g_autoptr(GStrvBuilder) values = g_strv_builder_new();
+    for (guint i = 0; i < invocation->given->len; i += 2) {
+        if (g_str_equal(invocation->given->pdata[i], name))
+            g_strv_builder_add(values, invocation->given->pdata[i + 1]);
+    }
+    return g_strv_builder_end(values);
+}
+
 Vm *invocation_vm(const Invocation *invocation, GError **error)
 {
     return vm_find(&invocation->target, error);
@@ -79,6 +89,8 @@ static gboolean parse_options(Invocation *invocation, int *argc, char ***argv, G
             index =
                 options[i].name[0] == found && !g_str_equal(options[i].name, "version") ? i : index;
         g_hash_table_insert(invocation->options, (char *)options[index].name, optarg ? optarg : "");
+        g_ptr_array_add(invocation->given, (char *)options[index].name);
+        g_ptr_array_add(invocation->given, optarg ? optarg : "");
     }
     *argc -= optind;
     *argv += optind;
@@ -131,6 +143,7 @@ static gboolean parse_verb(Invocation *invocation, int argc, char **argv, GError
 gboolean invocation_parse(Invocation *invocation, int argc, char **argv, GError **error)
 {
     invocation->options = g_hash_table_new(g_str_hash, g_str_equal);
+    invocation->given = g_ptr_array_new();
     if (!parse_options(invocation, &argc, &argv, error))
         return FALSE;
     if (argc > 0 && g_str_equal(argv[0], "help")) {

@@ -47,11 +47,15 @@ struct Invocation {
     gboolean wants_json;
     int status; /* what to exit with if the verb succeeds */
     GHashTable *options;
+    GPtrArray *given; /* each option's name, then its value, in the order typed */
 };
 
 /* The option's value, "" for one that takes none, or NULL if it was not given. */
 const char *invocation_option(const Invocation *invocation, const char *name);
 gboolean invocation_has(const Invocation *invocation, const char *name);
+
+/* Every value of an option that may be repeated. The caller owns the list. */
+GStrv invocation_values(const Invocation *invocation, const char *name);
 
 /* vm_find() and vm_ensure() of the invocation's target. */
 Vm *invocation_vm(const Invocation *invocation, GError **error);

@@ -295,12 +295,14 @@ static gboolean take_turn(Client *client, GError **error)
     gboolean may_read = wire_terminal_may_read(&client->terminal);
     gboolean wants_input = may_read && !client->has_exited && wire_input_wants_more(&client->input);
     short socket_events = wire_buffer_length(&client->to_send) ? POLLIN | POLLOUT : POLLIN;
-    enum { SOCKET, INPUT, SIGNALS, CANCEL };
+    enum { SOCKET, INPUT, SIGNALS, CANCEL, ASKED };
     struct pollfd fds[] = {
         [SOCKET] = {client->has_exited ? -1 : client->socket, socket_events, 0},
         [INPUT] = {wants_input ? client->input.fd : -1, POLLIN, 0},
         [SIGNALS] = {client->signals, POLLIN, 0},
         [CANCEL] = {client->command->cancel, POLLIN, 0},
+        [ASKED] = {client->command->signal_source ? *client->command->signal_source : -1, POLLIN,
+                   0},
         {pending_fd(&client->outputs[WIRE_OUTPUT]), POLLOUT, 0},
         {pending_fd(&client->outputs[WIRE_ERROR]), POLLOUT, 0},
     };
@@ -314,6 +316,9 @@ static gboolean take_turn(Client *client, GError **error)
         return error_set(error, VMCTL_ERROR_REFUSED, "the command was cancelled");
     if (fds[SIGNALS].revents)
         forward_signal(client);
+    guint8 asked;
+    if (fds[ASKED].revents && read(fds[ASKED].fd, &asked, 1) == 1)
+        tell(client, WIRE_SIGNAL, 0, asked);
     if (fds[INPUT].revents && wire_terminal_may_read(&client->terminal))
         read_input(client);
     if (((fds[SOCKET].revents & ~POLLOUT) && !receive(client, error)) ||

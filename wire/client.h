@@ -27,6 +27,8 @@ typedef struct {
 
     /* Once this becomes readable the command is hung up on; -1 for never. */
     int cancel;
+    /* A descriptor, each byte from which is a signal to send the command. May be NULL. */
+    const int *signal_source;
     gint64 timeout_ms; /* 0 for none */
 
     /* Lines from the supervisor for the user, already sanitized. May be NULL. */
