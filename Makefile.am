@@ -40,6 +40,7 @@ include gateway/packages.inc
 include containment-check/Makefile.inc
 include systemd/Makefile.inc
 include core/Makefile.inc
+include core/access.inc
 include rpc/Makefile.inc
 include tui/Makefile.inc
 include vmctl/Makefile.inc

@@ -1,5 +1,11 @@
 #include "core/parts.h"
 
 const SupervisorPart *const supervisor_parts[] = {
-    &part_identity, &part_disk_space, &part_network, &part_shares, NULL,
+    &part_identity,
+    &part_disk_space,
+    &part_network,
+    &part_shares,
+    /* Last, so that what the others report as a command ends is still tied to it. */
+    &part_audit,
+    NULL,
 };

@@ -10,6 +10,7 @@ extern const SupervisorPart part_identity;
 extern const SupervisorPart part_network;
 extern const SupervisorPart part_shares;
 extern const SupervisorPart part_disk_space;
+extern const SupervisorPart part_audit;
 
 /* What QEMU is joined to. The tap is borrowed; the socket is the caller's. */
 int part_network_tap(void);

@@ -1,5 +1,6 @@
 #include "vmctl/verb.h"
 
+extern const Verb verbs_audit[];
 extern const Verb verbs_daily[];
 extern const Verb verbs_describe[];
 extern const Verb verbs_doctor[];
@@ -13,5 +14,6 @@ const VerbArea verb_areas[] = {
     {"Life", verbs_doctor},
     {"Life", verbs_describe},
     {"Settings", verbs_settings},
+    {"Network", verbs_audit},
     {0},
 };
