@@ -14,6 +14,12 @@ PKG_CHECK_MODULES([BASE], [glib-2.0 >= 2.74 jansson >= 2.14])
 
 PKG_CHECK_MODULES([SECCOMP], [libseccomp])
 
+PKG_CHECK_MODULES([NFTABLES], [libnftables])
+PKG_CHECK_MODULES([GATEWAY], [gnutls >= 3.7 libnghttp2 zlib])
+AC_CHECK_LIB([http_parser], [http_parser_execute], [GATEWAY_LIBS="$GATEWAY_LIBS -lhttp_parser"],
+  [AC_MSG_ERROR([http-parser is missing; install libhttp-parser-dev])])
+GATEWAY_LIBS="$GATEWAY_LIBS -lresolv"
+
 PKG_CHECK_MODULES([UNPACK], [libarchive ext2fs com_err])
 
 PKG_CHECK_MODULES([GUESTFS], [libguestfs])

@@ -35,3 +35,8 @@ libvmctl_a_SOURCES += \
 	core/vm-status.c core/vm-status.h \
 	core/vm.c core/vm.h \
 	core/supervisor-private.h
+
+libvmctl_a_SOURCES += \
+	core/network.h core/network-private.h core/part-network.h \
+	core/network-after.c core/network-guest.c core/network-notices.c \
+	core/network-questions.c core/network-report.c core/network-rules.c

@@ -1,5 +1,7 @@
 #include "core/settings.h"
 
+#include "core/network.h"
+
 #define MIB ((gint64)1 << 20)
 #define GIB ((gint64)1 << 30)
 
@@ -24,6 +26,12 @@ const Setting settings_table[] = {
 
     {"network.profile", SETTING_CHOICE, "registries", "What the guest may reach without a rule",
      .choices = "none, registries, public"},
+    {"network.allow", SETTING_LIST, "", "Rules for what the guest may reach",
+     .check = network_check_allow_rule},
+    {"network.ask", SETTING_LIST, "", "Rules for what waits until you answer",
+     .check = network_check_ask_rule},
+    {"network.deny", SETTING_LIST, "", "Rules for what the guest may never reach",
+     .check = network_check_deny_rule},
 
     {0},
 };

@@ -10,3 +10,4 @@ vmctl_vmctl_SOURCES += \
 	vmctl/verbs-life.c \
 	vmctl/verbs-settings.c \
 	vmctl/verbs.c
+vmctl_vmctl_SOURCES += vmctl/verbs-network.c

@@ -5,6 +5,7 @@ extern const Verb verbs_daily[];
 extern const Verb verbs_describe[];
 extern const Verb verbs_doctor[];
 extern const Verb verbs_life[];
+extern const Verb verbs_network[];
 extern const Verb verbs_settings[];
 
 /* In the order of the help. */
@@ -15,5 +16,6 @@ const VerbArea verb_areas[] = {
     {"Life", verbs_describe},
     {"Settings", verbs_settings},
     {"Network", verbs_audit},
+    {"Network", verbs_network},
     {0},
 };

@@ -1,0 +1,31 @@
+#include "core/network-private.h"
+
+#include "gateway/trust.h"
+
+#define BUNDLE "/run/vmctl/ca-bundle.pem"
+#define NPMRC "/run/vmctl/npmrc"
+
+/* Most of these replace a client's roots, so the bundle holds the host's as well. */
+static const char *const bundle_variables[] = {
+    "SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",      "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE", "DENO_CERT",      "NODE_EXTRA_CA_CERTS"};
+
+void network_guest_files(const char *certificate, const Registries *registries, WireBuffer *fields)
+{
+    g_autofree char *roots = trust_load();
+    wire_fields_add(fields, "file", BUNDLE "\n%s%s", certificate, roots);
+    wire_fields_add(fields, "file", NPMRC "\n%s", registries->npmrc->str);
+}
+
+void network_guest_environment(const Registries *registries, WireBuffer *fields)
+{
+    for (gsize i = 0; i < G_N_ELEMENTS(bundle_variables); i++)
+        wire_fields_add(fields, "env", "%s=" BUNDLE, bundle_variables[i]);
+    if (registries->npmrc->len)
+        wire_fields_add(fields, "env", "npm_config_globalconfig=" NPMRC);
+    const char *name;
+    json_t *value;
+    json_object_foreach (registries->environment, name, value)
+        wire_fields_add(fields, "env", "%s=%s", name, json_string_value(value));
+}

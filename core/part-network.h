@@ -1,0 +1,19 @@
+/* What other parts may ask of the network. Its events reach them through their audit hook. */
+#pragma once
+
+#include "gateway/gateway.h"
+#include "gateway/registries.h"
+
+/* Sets a member of the gateway's configuration (gateway/gateway.h), such as "secrets" or
+ * "packages", at any time. "allow", "ask" and "deny" add to the user's rules. Steals @value. */
+gboolean part_network_set(const char *member, json_t *value, GError **error);
+
+/* Has the gateway's events and calls of @kind, a literal, go to @handle instead of the audit log.
+ */
+void part_network_handle(const char *kind, GatewayEventFunc handle, void *data);
+
+/* Answers the call that has this "id". Steals @result. */
+void part_network_reply(gint64 id, json_t *result);
+
+/* The host's registries. Until the guest is set up, lines may be added to their npmrc. */
+Registries *part_network_registries(void);

@@ -1,0 +1,13 @@
+/* The certificate authority that only this VM trusts, and TLS toward the guest. */
+#pragma once
+
+#include "common/json.h"
+#include "gateway/stream.h"
+
+/* One of these two comes first, on the main thread. The authority is {"certificate", "key"}.
+ * Loading fails if @stored is missing, damaged or about to expire. */
+gboolean authority_load(const json_t *stored);
+json_t *authority_create(GError **error);
+
+/* Shakes hands with the guest as @host. HTTP/2 is chosen only if the client knows nothing else. */
+gboolean authority_accept(Stream *guest, const char *host, gboolean *is_http2);
