@@ -7,6 +7,7 @@ libvmctl_a_SOURCES += \
 	core/machine-args.c core/machine-args.h \
 	core/machine.c core/machine.h \
 	core/memory-image.c core/memory-image.h \
+	core/mount.c core/mount.h \
 	core/part-disk-space.c \
 	core/part-identity.c \
 	core/part-network.c \
@@ -15,6 +16,9 @@ libvmctl_a_SOURCES += \
 	core/settings-file.c core/settings-file.h \
 	core/settings-table.c \
 	core/settings.c core/settings.h \
+	core/share-events.c core/share-events.h \
+	core/share-policy.c core/share-policy.h \
+	core/shares.h \
 	core/shareable.c core/shareable.h \
 	core/supervisor-commands.c \
 	core/supervisor-control.c \
@@ -25,6 +29,7 @@ libvmctl_a_SOURCES += \
 	core/supervisor.c core/supervisor.h \
 	core/template.c core/template.h \
 	core/trust.c core/trust.h \
+	core/undo.c core/undo.h \
 	core/user.c core/user.h \
 	core/vm-control.c core/vm-control.h \
 	core/vm-disks.c core/vm-disks.h \

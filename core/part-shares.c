@@ -1,51 +1,299 @@
-/* The file server, and the shares that the VM's record lists. */
+/* The file server, and which shares it serves under which rules. */
+#include "core/shares.h"
+
+#include "common/files.h"
 #include "core/parts.h"
+#include "core/share-events.h"
+#include "core/share-policy.h"
 
-#include "common/text.h"
-#include "share/file-server.h"
+#include <sys/stat.h>
 
-#include <unistd.h>
+typedef struct {
+    Share share;        /* owns what it points to */
+    gboolean is_listed; /* in the record, rather than added by another part */
+    gboolean is_mounted;
+    dev_t device;
+    ino_t inode;
+} Served;
 
 static FileServer *server;
-static GHashTable *served;   /* host paths */
-static WireBuffer unmounted; /* "share" fields that the guest has not been sent */
+static GPtrArray *served;
+static GHashTable *extra_rules; /* by host path */
+static WireBuffer unmounts;     /* "unshare" fields that the guest has not been sent */
+static json_t *guest_only;      /* the setting as the guest has it; NULL until it is set up */
 
-static void on_event(json_t *event, void *supervisor)
+static void served_free(gpointer data)
 {
-    if (g_strcmp0(json_member_string(event, "event"), "exit") == 0)
-        supervisor_fail(supervisor, "its file server died");
+    Served *entry = data;
+    g_free((char *)entry->share.name);
+    g_free((char *)entry->share.host_path);
+    g_free((char *)entry->share.guest_path);
+    share_rules_free((ShareRules *)entry->share.rules);
+    g_free(entry);
 }
 
-static gboolean serve_new_shares(Supervisor *supervisor, GError **error)
+static Served *find_served(const char *name)
 {
-    Vm *vm = supervisor_vm(supervisor);
+    for (guint i = 0; i < served->len; i++) {
+        Served *entry = served->pdata[i];
+        if (g_str_equal(entry->share.name, name))
+            return entry;
+    }
+    return NULL;
+}
+
+/* Mounting or unmounting a share takes the mounts beneath it out of sight. */
+static void unmount_beneath(const char *guest_path)
+{
+    for (guint i = served->len; guest_path && i-- > 0;) {
+        Served *entry = served->pdata[i];
+        if (entry->is_mounted && path_is_within(entry->share.guest_path, guest_path)) {
+            wire_fields_add(&unmounts, "unshare", "%s", entry->share.guest_path);
+            entry->is_mounted = FALSE;
+        }
+    }
+}
+
+static void withdraw(Served *entry)
+{
+    file_server_remove_share(server, entry->share.name, NULL);
+    unmount_beneath(entry->share.guest_path);
+    g_ptr_array_remove(served, entry);
+}
+
+static int compare_guest_paths(gconstpointer one, gconstpointer other)
+{
+    return g_strcmp0((*(Served *const *)one)->share.guest_path,
+                     (*(Served *const *)other)->share.guest_path);
+}
+
+static gboolean is_current(const Served *entry, const Share *share)
+{
+    struct stat status;
+    return g_str_equal(entry->share.host_path, share->host_path) &&
+           entry->share.read_only == share->read_only && stat(share->host_path, &status) == 0 &&
+           status.st_dev == entry->device && status.st_ino == entry->inode;
+}
+
+static gboolean serve(const Share *share, gboolean is_listed, GError **error)
+{
+    Served *entry = find_served(share->name);
+    if (entry && is_current(entry, share))
+        return TRUE;
+    if (entry)
+        withdraw(entry);
+    if (!file_server_add_share(server, share, error))
+        return FALSE;
+
+    struct stat status = {0};
+    stat(share->host_path, &status);
+    ShareRules *rules = share_rules_new();
+    share_rules_add_all(rules, share->rules);
+    entry = g_new(Served, 1);
+    *entry = (Served){{g_strdup(share->name), g_strdup(share->host_path),
+                       g_strdup(share->guest_path), share->read_only, rules, share->undo_budget},
+                      is_listed,
+                      FALSE,
+                      status.st_dev,
+                      status.st_ino};
+    unmount_beneath(share->guest_path);
+    g_ptr_array_add(served, entry);
+    g_ptr_array_sort(served, compare_guest_paths);
+    return TRUE;
+}
+
+static ShareRules *own_rules(Supervisor *supervisor, const char *host_path)
+{
+    ShareRules *rules = share_policy_rules(supervisor_settings(supervisor), host_path);
+    share_rules_add_all(rules, g_hash_table_lookup(extra_rules, host_path));
+    return rules;
+}
+
+static json_t *listed_shares(Supervisor *supervisor)
+{
+    return json_object_get(supervisor_vm(supervisor)->record, "shares");
+}
+
+/* A worktree inside another can be reached through both, so its rules hold in both. */
+static ShareRules *rules_for(Supervisor *supervisor, const char *host_path)
+{
+    ShareRules *rules = own_rules(supervisor, host_path);
     gsize index;
     json_t *listed;
-    json_array_foreach (json_object_get(vm->record, "shares"), index, listed) {
+    json_array_foreach (listed_shares(supervisor), index, listed) {
         g_autofree char *path = json_member_dup_bytes(listed, "path");
-        g_autofree char *guest_path = json_member_dup_bytes(listed, "guest_path");
-        if (g_hash_table_contains(served, path) || access(path, F_OK) < 0)
+        if (!path || g_str_equal(path, host_path) || !path_is_within(path, host_path))
             continue;
-        g_autofree char *name = text_short_hash(guest_path, 12);
-        Share share = {.name = name,
-                       .host_path = path,
-                       .guest_path = guest_path,
-                       .undo_budget = (guint64)2 << 30,
-                       .read_only = vm_is_throwaway(vm) || json_member_bool(listed, "read_only")};
-        if (!file_server_add_share(server, &share, error))
+        g_autoptr(ShareRules) inner = own_rules(supervisor, path);
+        share_rules_add_nested(rules, inner, path + strlen(host_path) + 1);
+    }
+    return rules;
+}
+
+/* A sandbox is thrown away too, but its client chooses each share's mode. */
+static gboolean is_copy_on_write(Supervisor *supervisor)
+{
+    const Vm *vm = supervisor_vm(supervisor);
+    return vm_is_throwaway(vm) && !vm_is_sandbox(vm);
+}
+
+static guint64 undo_budget(Supervisor *supervisor)
+{
+    return (guint64)settings_number(supervisor_settings(supervisor), "share.undo-budget");
+}
+
+static gboolean update_rules(Supervisor *supervisor, Served *entry, GError **error)
+{
+    share_rules_free((ShareRules *)entry->share.rules);
+    entry->share.rules = rules_for(supervisor, entry->share.host_path);
+    entry->share.undo_budget = undo_budget(supervisor);
+    return file_server_update_share(server, &entry->share, error);
+}
+
+/* Adds the share's name to @wanted. A folder that has been deleted is left out. */
+static gboolean serve_listed(Supervisor *supervisor, const json_t *listed, GHashTable *wanted,
+                             GError **error)
+{
+    g_autofree char *path = json_member_dup_bytes(listed, "path");
+    g_autofree char *guest_path = json_member_dup_bytes(listed, "guest_path");
+    if (!path || !guest_path || !g_file_test(path, G_FILE_TEST_IS_DIR))
+        return TRUE;
+    Share share = {.name = share_policy_name(guest_path),
+                   .host_path = path,
+                   .guest_path = guest_path,
+                   .read_only =
+                       is_copy_on_write(supervisor) || json_member_bool(listed, "read_only"),
+                   .undo_budget = undo_budget(supervisor)};
+    g_hash_table_replace(wanted, (char *)share.name, NULL);
+    Served *entry = find_served(share.name);
+    if (entry && is_current(entry, &share))
+        return update_rules(supervisor, entry, error);
+    g_autoptr(ShareRules) rules = rules_for(supervisor, path);
+    share.rules = rules;
+    return serve(&share, TRUE, error);
+}
+
+/* One share's failure does not keep another from being withdrawn. */
+static gboolean follow_record(Supervisor *supervisor, GError **error)
+{
+    g_autoptr(GHashTable) wanted = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    gboolean is_served = TRUE;
+    gsize index;
+    json_t *listed;
+    json_array_foreach (listed_shares(supervisor), index, listed)
+        is_served &= serve_listed(supervisor, listed, wanted, is_served ? error : NULL);
+    for (guint i = served->len; i-- > 0;) {
+        Served *entry = served->pdata[i];
+        if (entry->is_listed && !g_hash_table_contains(wanted, entry->share.name))
+            withdraw(entry);
+    }
+    return is_served;
+}
+
+static const char *mount_mode(Supervisor *supervisor, const Served *entry)
+{
+    if (entry->is_listed && is_copy_on_write(supervisor))
+        return "overlay";
+    return entry->share.read_only ? "read-only" : "bind";
+}
+
+static void add_mount_fields(Supervisor *supervisor, WireBuffer *fields)
+{
+    if (guest_only)
+        wire_buffer_append(fields, wire_buffer_front(&unmounts), wire_buffer_length(&unmounts));
+    wire_buffer_clear(&unmounts);
+    for (guint i = 0; i < served->len; i++) {
+        Served *entry = served->pdata[i];
+        if (entry->is_mounted || !entry->share.guest_path)
+            continue;
+        wire_fields_add(fields, "share", "%s %s %s", entry->share.name,
+                        mount_mode(supervisor, entry), entry->share.guest_path);
+        entry->is_mounted = TRUE;
+    }
+    g_auto(GStrv) patterns = settings_list(supervisor_settings(supervisor), "share.guest-only");
+    for (GStrv pattern = patterns; *pattern; pattern++) {
+        g_autofree char *glob = share_rules_last_glob(*pattern);
+        wire_fields_add(fields, "guest-only", "%s", glob);
+    }
+    json_decref(guest_only);
+    guest_only = json_incref(settings_value(supervisor_settings(supervisor), "share.guest-only"));
+}
+
+static void on_mounted(const GError *error, void *supervisor)
+{
+    if (error)
+        g_message("cannot mount a share: %s", error->message);
+    supervisor_release(supervisor);
+}
+
+static void tell_guest(Supervisor *supervisor)
+{
+    if (!guest_only)
+        return;
+    json_auto_t *earlier = json_incref(guest_only);
+    WireBuffer fields = {0};
+    add_mount_fields(supervisor, &fields);
+    /* A paused guest does not answer, so it is not asked for nothing. */
+    if (!json_equal(earlier, guest_only) || wire_fields_get(wire_fields_of(&fields), "share") ||
+        wire_fields_get(wire_fields_of(&fields), "unshare")) {
+        supervisor_hold(supervisor);
+        guest_port_request(supervisor_guest_port(supervisor), "mount-shares", &fields, on_mounted,
+                           supervisor);
+    }
+    wire_buffer_clear(&fields);
+}
+
+gboolean shares_add(Supervisor *supervisor, const Share *share, GError **error)
+{
+    if (!serve(share, FALSE, error))
+        return FALSE;
+    tell_guest(supervisor);
+    return TRUE;
+}
+
+void shares_remove(Supervisor *supervisor, const char *name)
+{
+    Served *entry = find_served(name);
+    if (entry)
+        withdraw(entry);
+    tell_guest(supervisor);
+}
+
+gboolean shares_set_extra_rules(Supervisor *supervisor, const char *host_path,
+                                const ShareRules *rules, GError **error)
+{
+    ShareRules *copy = share_rules_new();
+    share_rules_add_all(copy, rules);
+    g_hash_table_replace(extra_rules, g_strdup(host_path), copy);
+    for (guint i = 0; i < served->len; i++) {
+        Served *entry = served->pdata[i];
+        if (entry->is_listed && path_is_within(host_path, entry->share.host_path) &&
+            !update_rules(supervisor, entry, error))
             return FALSE;
-        wire_fields_add(&unmounted, "share", "%s %s %s", name,
-                        vm_is_throwaway(vm) ? "overlay" : "bind", guest_path);
-        g_hash_table_add(served, g_steal_pointer(&path));
     }
     return TRUE;
 }
 
+GPtrArray *shares_list(Supervisor *supervisor)
+{
+    GPtrArray *shares = g_ptr_array_new();
+    for (guint i = 0; i < served->len; i++) {
+        Served *entry = served->pdata[i];
+        if (entry->is_listed)
+            g_ptr_array_add(shares, &entry->share);
+    }
+    return shares;
+}
+
 static gboolean start(Supervisor *supervisor, GError **error)
 {
-    served = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    server = file_server_start(supervisor_vm(supervisor)->state_dir, on_event, supervisor, error);
-    return server && serve_new_shares(supervisor, error);
+    served = g_ptr_array_new_with_free_func(served_free);
+    extra_rules =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)share_rules_free);
+    server = file_server_start(supervisor_vm(supervisor)->state_dir, share_events_handle,
+                               supervisor, error);
+    share_events_start(server);
+    return server && follow_record(supervisor, error);
 }
 
 int part_shares_connect(GError **error)
@@ -53,19 +301,18 @@ int part_shares_connect(GError **error)
     return file_server_connect(server, error);
 }
 
-static void guest_setup(Supervisor *supervisor, WireBuffer *fields)
+/* Guest-only folders are mounts of their own, which these tools cannot hard-link into. pnpm would
+ * move its store into the share for that reason, and uv would warn at every install. */
+static void environment(Supervisor *supervisor, WireBuffer *fields)
 {
-    wire_buffer_append(fields, wire_buffer_front(&unmounted), wire_buffer_length(&unmounted));
-    wire_buffer_clear(&unmounted);
+    wire_fields_add(fields, "env", "UV_LINK_MODE=copy");
+    wire_fields_add(fields, "env", "PNPM_HOME=%s/.local/share/pnpm", g_get_home_dir());
 }
 
 static gboolean reload(Supervisor *supervisor, GError **error)
 {
-    gboolean is_served = serve_new_shares(supervisor, error);
-    if (wire_buffer_length(&unmounted))
-        guest_port_request(supervisor_guest_port(supervisor), "mount-shares", &unmounted, NULL,
-                           NULL);
-    wire_buffer_clear(&unmounted);
+    gboolean is_served = follow_record(supervisor, error);
+    tell_guest(supervisor);
     return is_served;
 }
 
@@ -77,13 +324,19 @@ static void describe(Supervisor *supervisor, json_t *status)
 
 static void stop(Supervisor *supervisor)
 {
+    share_events_stop();
     g_clear_pointer(&server, file_server_free);
+    g_ptr_array_set_size(served, 0);
+    g_clear_pointer(&guest_only, json_decref);
 }
 
 const SupervisorPart part_shares = {
     .start = start,
-    .guest_setup = guest_setup,
+    .guest_setup = add_mount_fields,
+    .guest_ready = share_events_guest_ready,
+    .environment = environment,
     .reload = reload,
+    .command_started = share_events_command_started,
     .describe = describe,
     .stop = stop,
 };

@@ -19,8 +19,23 @@ const Setting settings_table[] = {
 
     {"env.*", SETTING_TEXT, NULL, "A variable for every command in the VM", .check = NULL},
 
-    {"share.guest-only", SETTING_LIST, "node_modules; .venv",
-     "Folders that the guest keeps on its own disk", .check = NULL},
+    {"share.guest-only", SETTING_LIST,
+     "node_modules; .venv; .husky/_; .claude/settings.local.json*",
+     "Folders and files of which the guest has its own", .check = NULL},
+    {"share.protect", SETTING_LIST,
+     "vmctl.conf; .envrc; .direnv; mise.toml; .mise.toml; mise.local.toml; .hg; .jj; "
+     ".githooks; .husky; .pre-commit-config.yaml; lefthook*.yml; .lefthook*; "
+     ".vscode; *.code-workspace; .devcontainer; .devcontainer.json; .idea; .zed; .helix; .exrc; "
+     ".nvimrc; .nvim.lua; .lazy.lua; .dir-locals*.el; "
+     ".mcp.json; .claude/settings*.json; .claude/hooks; .claude/commands; .claude/agents; "
+     ".claude/skills; .codex; .cursor; .gemini; .opencode; opencode.json*; .aider.conf.yml; "
+     ".windsurf; .kiro; .roo; .continue",
+     "Paths that the guest cannot change, since the host runs them unasked", .check = NULL},
+    {"share.unprotect", SETTING_LIST, "", "Protected paths that the guest may change all the same",
+     .check = NULL},
+    {"share.undo-budget", SETTING_SIZE, "2G",
+     "Room, for each share, for copies of what the guest deletes or overwrites",
+     .maximum = 4096 * GIB},
     {"share.hide", SETTING_LIST, ".env; .env.*",
      "Files that the guest cannot see, unless the host's git tracks them", .check = NULL},
 

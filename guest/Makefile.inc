@@ -13,5 +13,8 @@ guest_vmctl_guest_SOURCES = \
 	guest/session.c guest/session.h \
 	guest/setup.c guest/setup.h \
 	guest/share-mount.c guest/share-mount.h \
+	guest/share-own.c guest/share-own.h \
+	guest/share-replay.c \
+	guest/share-trap.c guest/share-trap.h \
 	guest/spawn.c guest/spawn.h \
 	guest/support.c guest/support.h

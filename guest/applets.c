@@ -15,6 +15,7 @@ static const struct {
     int (*run)(int argc, char **argv);
 } applets[] = {
     {"git-sync", applet_git_sync},
+    {"share-replay", applet_share_replay},
     {"shell", applet_shell},
 };
 

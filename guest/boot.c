@@ -1,6 +1,7 @@
 #include "guest/boot.h"
 
 #include "guest/replug.h"
+#include "guest/share-trap.h"
 #include "guest/support.h"
 #include "wire/protocol.h"
 
@@ -168,7 +169,7 @@ int boot_prepare(void)
 {
     umask(022);
     if (!mount_kernel_folders() || !load_modules() || !apply_kernel_settings() ||
-        !start_network() || !publish_self() || !replug_prepare())
+        !start_network() || !publish_self() || !share_trap_install() || !replug_prepare())
         return -1;
     scrub_free_memory();
     return open_port();

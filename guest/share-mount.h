@@ -3,5 +3,11 @@
 
 #include "wire/protocol.h"
 
-/* Mounts each field "share": its name, "bind" or "overlay", and its guest path, between spaces. */
+/* Where the file server's whole tree is, with a folder for each share. */
+#define SHARE_MOUNT_TOP "/run/vmctl/shares"
+#define SHARE_MOUNT_FLAGS (MS_NOSUID | MS_NODEV)
+
+/* Unmounts the guest path in each field "unshare". Mounts each field "share": its name, "bind",
+ * "read-only" or "overlay", and its guest path, between spaces. Then brings guest-only folders in
+ * line with the fields "guest-only" (share-trap.h). */
 bool share_mount_all(WireFields fields);

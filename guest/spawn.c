@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <termios.h>
 #include <unistd.h>
@@ -43,9 +44,10 @@ static _Noreturn void become_command(const Child *child)
         dup2(child->streams[i], i);
     umask((mode_t)wire_fields_number(child->fields, "umask"));
 
+    /* glibc's wrappers would change init's other thread too, whose memory this process shares. */
     if (!wire_fields_number(child->fields, "root") &&
-        (setgroups(1, &guest_user.gid) < 0 || setgid(guest_user.gid) < 0 ||
-         setuid(guest_user.uid) < 0))
+        (syscall(SYS_setgroups, 1, &guest_user.gid) < 0 ||
+         syscall(SYS_setgid, guest_user.gid) < 0 || syscall(SYS_setuid, guest_user.uid) < 0))
         give_up(WIRE_STATUS_FAILED, "become", "the user");
     const char *cwd = wire_fields_get(child->fields, "cwd");
     if (cwd && chdir(cwd) < 0)

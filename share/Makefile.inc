@@ -1,8 +1,10 @@
 libvmctl_a_SOURCES += \
 	share/beneath.c share/beneath.h \
+	share/changes.c share/changes.h \
 	share/file-server.c share/file-server.h \
 	share/rules.c share/rules.h \
-	share/store.c share/store.h
+	share/store.c share/store.h \
+	share/undo.c share/undo.h
 
 # All of the server but its process, so that the unit tests can send it requests.
 noinst_LIBRARIES += share/libserver.a

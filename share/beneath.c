@@ -75,3 +75,17 @@ gint64 beneath_copy(int from, gint64 offset, int to, gint64 length)
     }
     return position - offset;
 }
+
+static gboolean has_entry(int folder, const char *name, const char *new_name)
+{
+    struct stat status;
+    return (new_name && g_ascii_strcasecmp(name, new_name) == 0) ||
+           fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+gboolean beneath_is_git_folder(int folder, const char *new_name)
+{
+    return has_entry(folder, "HEAD", new_name) &&
+           (has_entry(folder, "commondir", new_name) ||
+            (has_entry(folder, "objects", new_name) && has_entry(folder, "refs", new_name)));
+}

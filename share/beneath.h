@@ -25,4 +25,8 @@ struct dirent *beneath_next_entry(DIR *listing);
 /* Copies up to @length bytes from @offset in @from to @to's position, and returns how many. */
 gint64 beneath_copy(int from, gint64 offset, int to, gint64 length);
 
+/* Whether git takes @folder for a repository, whatever its name, and so obeys the configuration in
+ * it. @new_name, which may be NULL, counts as one of its entries. */
+gboolean beneath_is_git_folder(int folder, const char *new_name);
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)

@@ -82,19 +82,34 @@ static GStrv split_folded(const char *path)
     return parts;
 }
 
-static void add_pattern(GArray *patterns, const char *text, const char *suffix)
+static gboolean is_anchored(const char *text)
+{
+    return *text == '/' || g_str_has_prefix(text, "./");
+}
+
+static Pattern parse_pattern(const char *text, const char *suffix)
 {
     /* People write these out of habit from .gitignore; here they go without saying. */
     g_autofree char *bare = g_strdup(g_str_has_prefix(text, "**/") ? text + 3 : text);
     if (g_str_has_suffix(bare, "/**"))
         bare[strlen(bare) - 3] = '\0';
     g_autofree char *whole = g_strconcat(bare, suffix, NULL);
+    return (Pattern){split_folded(whole), is_anchored(bare)};
+}
 
-    Pattern pattern = {split_folded(whole), *bare == '/' || g_str_has_prefix(bare, "./")};
+static void add_pattern(GArray *patterns, const char *text, const char *suffix)
+{
+    Pattern pattern = parse_pattern(text, suffix);
     if (pattern.parts[0])
         g_array_append_val(patterns, pattern);
     else
         clear_pattern(&pattern);
+}
+
+char *share_rules_last_glob(const char *pattern)
+{
+    g_auto(GStrv) parts = parse_pattern(pattern, "").parts;
+    return g_strdup(parts[0] ? parts[g_strv_length(parts) - 1] : "");
 }
 
 static void add_folders_above(GHashTable *set, const char *path)
@@ -162,6 +177,20 @@ void share_rules_add_all(ShareRules *rules, const ShareRules *more)
 {
     if (more)
         add_list(rules, more->list);
+}
+
+void share_rules_add_nested(ShareRules *rules, const ShareRules *inner, const char *path)
+{
+    g_autofree char *prefix = share_rules_literal(path);
+    for (size_t i = 0; i < json_array_size(inner->list); i++) {
+        const json_t *rule = json_array_get(inner->list, i);
+        g_autofree char *pattern = json_dup_bytes(json_array_get(rule, 1));
+        if ((kind_of(rule) == SHARE_RULE_PROTECT || kind_of(rule) == SHARE_RULE_HIDE) &&
+            is_anchored(pattern)) {
+            g_autofree char *whole = g_build_filename(prefix, pattern, NULL);
+            share_rules_add(rules, kind_of(rule), whole, NULL);
+        }
+    }
 }
 
 json_t *share_rules_to_json(const ShareRules *rules)

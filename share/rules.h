@@ -37,6 +37,12 @@ void share_rules_add(ShareRules *rules, ShareRuleKind kind, const char *subject,
 /* Adds every rule of @more, which may be NULL. */
 void share_rules_add_all(ShareRules *rules, const ShareRules *more);
 
+/* Adds what @inner, the rules of a share at @path in this one, protects and hides. */
+void share_rules_add_nested(ShareRules *rules, const ShareRules *inner, const char *path);
+
+/* The glob that the last component of a match has to fit. The caller owns it. */
+char *share_rules_last_glob(const char *pattern);
+
 /* The pattern that matches @path and no other. The caller owns it. */
 char *share_rules_literal(const char *path);
 

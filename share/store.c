@@ -7,6 +7,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+char *store_path(const char *state_dir, const char *name, const char *file)
+{
+    return g_build_filename(state_dir, STORE_FOLDER, name, file, NULL);
+}
+
 int store_create_batch(int undo_folder, const char *name)
 {
     auto_fd batch = beneath_open(undo_folder, name, O_WRONLY | O_CREAT | O_EXCL, 0600);

@@ -40,6 +40,9 @@ typedef struct {
     gint64 body_length;
 } UndoRecord;
 
+/* The path of @file in the store of the share @name. The caller owns it. */
+char *store_path(const char *state_dir, const char *name, const char *file);
+
 /* Appends to @batch, which must be positioned at its end, the entry @name of @folder as @path.
  * Entries of other types than UNDO_RECORD_CONTENT's are skipped. These return 0 or an errno, and
  * leave the batch as it was if they fail. */

@@ -7,6 +7,7 @@ vmctl_vmctl_SOURCES += \
 	vmctl/verbs-daily.c \
 	vmctl/verbs-describe.c \
 	vmctl/verbs-doctor.c \
+	vmctl/verbs-files.c \
 	vmctl/verbs-life.c \
 	vmctl/verbs-settings.c \
 	vmctl/verbs.c

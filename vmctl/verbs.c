@@ -4,6 +4,7 @@ extern const Verb verbs_audit[];
 extern const Verb verbs_daily[];
 extern const Verb verbs_describe[];
 extern const Verb verbs_doctor[];
+extern const Verb verbs_files[];
 extern const Verb verbs_life[];
 extern const Verb verbs_network[];
 extern const Verb verbs_settings[];
@@ -15,6 +16,7 @@ const VerbArea verb_areas[] = {
     {"Life", verbs_doctor},
     {"Life", verbs_describe},
     {"Settings", verbs_settings},
+    {"Files", verbs_files},
     {"Network", verbs_audit},
     {"Network", verbs_network},
     {0},

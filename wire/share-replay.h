@@ -23,3 +23,6 @@ typedef enum {
 #define REPLAY_GID_CREATE 0xfffffe01U
 #define REPLAY_GID_REMOVE 0xfffffe02U
 #define REPLAY_GID_TOUCH 0xfffffe03U
+
+/* A mkdir from this group succeeds only where a guest-only folder belongs (guest/share-own.h). */
+#define SHARE_GID_MOUNT_POINT 0xfffffe04U

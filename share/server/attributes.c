@@ -142,17 +142,25 @@ int attributes_find(Node *node, Place *place, Handle **handle)
     return *handle ? status_read((*handle)->fd, "", &place->status) : failure;
 }
 
+/* The time always differs, so that the guest lists the shares anew whenever it asks. */
+static int describe_top(Request *request)
+{
+    guint64 now = (guint64)g_get_real_time();
+    struct fuse_attr_out *answer = request_reply(request, sizeof *answer);
+    answer->attr_valid = VALID_WATCHED;
+    answer->attr = (struct fuse_attr){.ino = FUSE_ROOT_ID,
+                                      .mode = S_IFDIR | 0555,
+                                      .nlink = 2,
+                                      .mtime = now / G_USEC_PER_SEC,
+                                      .mtimensec = now % G_USEC_PER_SEC * 1000};
+    return 0;
+}
+
 int op_getattr(Request *request)
 {
     Node *node = request->node;
-    if (!node) {
-        struct fuse_attr_out *answer = request_reply(request, sizeof *answer);
-        answer->attr = (struct fuse_attr){.ino = FUSE_ROOT_ID,
-                                          .mode = S_IFDIR | 0555,
-                                          .nlink = 2,
-                                          .mtime = (guint64)(g_get_real_time() / G_USEC_PER_SEC)};
-        return 0;
-    }
+    if (!node)
+        return describe_top(request);
     PLACE(place);
     Handle *handle;
     int failure = attributes_find(node, &place, &handle);

@@ -35,29 +35,13 @@ static gboolean is_unprotected(const Place *place)
     return share_rules_match(place->export->rules, SHARE_RULE_UNPROTECT, place->path);
 }
 
-static gboolean has_entry(int folder, const char *name, const char *new_name)
-{
-    struct statx status;
-    return (new_name && g_ascii_strcasecmp(name, new_name) == 0) ||
-           status_read(folder, name, &status) == 0;
-}
-
-/* git takes a folder with these entries for a repository, whatever its name, and obeys the
- * configuration in it. @new_name, which may be NULL, counts as present. */
-static gboolean is_git_folder(int folder, const char *new_name)
-{
-    return has_entry(folder, "HEAD", new_name) &&
-           (has_entry(folder, "commondir", new_name) ||
-            (has_entry(folder, "objects", new_name) && has_entry(folder, "refs", new_name)));
-}
-
 static gboolean is_in_git_folder(const Place *place)
 {
     if (!place->parent)
         return FALSE;
     auto_fd folder = fcntl(place->folder, F_DUPFD_CLOEXEC, 0);
     for (const Node *above = place->parent; above; above = above->parent) {
-        if (folder < 0 || is_git_folder(folder, NULL))
+        if (folder < 0 || beneath_is_git_folder(folder, NULL))
             return TRUE;
         if (above->parent) {
             auto_fd below = g_steal_fd(&folder);
@@ -92,16 +76,21 @@ static gboolean is_needed_folder(const Place *place, mode_t type)
 {
     const ShareRules *rules = place->export->rules;
     return S_ISDIR(type) && (share_rules_lead_to(rules, SHARE_RULE_APPROVED, place->path) ||
-                             share_rules_lead_to(rules, SHARE_RULE_UNPROTECT, place->path));
+                             share_rules_lead_to(rules, SHARE_RULE_UNPROTECT, place->path) ||
+                             share_rules_lead_to(rules, SHARE_RULE_GUEST_ONLY, place->path));
+}
+
+static gboolean leads_to_protected(const ShareRules *rules, const char *path)
+{
+    return (share_rules_lead_to(rules, SHARE_RULE_PROTECT, path) ||
+            share_rules_lead_to(rules, SHARE_RULE_GUEST_ONLY, path)) &&
+           !share_rules_match(rules, SHARE_RULE_UNPROTECT, path);
 }
 
 /* A link named .claude would make any folder's settings.json the protected one. */
 static gboolean is_link_to_protected(const ShareRules *rules, const char *path, mode_t type)
 {
-    return S_ISLNK(type) &&
-           (share_rules_lead_to(rules, SHARE_RULE_PROTECT, path) ||
-            share_rules_lead_to(rules, SHARE_RULE_GUEST_ONLY, path)) &&
-           !share_rules_match(rules, SHARE_RULE_UNPROTECT, path);
+    return S_ISLNK(type) && leads_to_protected(rules, path);
 }
 
 int guard_create(const Place *place, mode_t type, const char *action)
@@ -118,7 +107,7 @@ int guard_create(const Place *place, mode_t type, const char *action)
         return 0;
     if (is_link_to_protected(export->rules, place->path, type))
         return refuse(place, action, "protected");
-    if (is_git_folder(place->folder, place->name) && !is_unprotected(place))
+    if (beneath_is_git_folder(place->folder, place->name) && !is_unprotected(place))
         return refuse(place, action, "git");
     return 0;
 }
@@ -194,6 +183,9 @@ int guard_move(const Place *from, const Place *to)
         failure = guard_create(to, type, to->exists ? "replace" : "create");
     if (!failure && to->class == SHARE_PATH_PROTECTED)
         failure = refuse(to, "create", "protected");
+    /* `vmctl undo` would move it back with whatever the guest has put in it since. */
+    if (!failure && !place_is_private(from) && leads_to_protected(from->export->rules, from->path))
+        failure = EXDEV;
     if (failure || !S_ISDIR(type) || place_is_private(from))
         return failure;
 

@@ -16,12 +16,17 @@
 #define BATCH_GAP (10 * G_TIME_SPAN_SECOND)
 #define KEPT_AT_LEAST (7 * G_TIME_SPAN_DAY)
 
+#define CLOCK_TICK (10 * G_TIME_SPAN_MILLISECOND)
+#define SPARE_FILE_LIMIT ((guint64)1 << 20)
+#define SPARE_AGE G_TIME_SPAN_MINUTE /* or from before the present command */
+
 struct Keeper {
     int marks;
     int undo_folder;
     int batch;
     off_t last_record; /* where it starts in the batch, or 0 if it cannot be taken back */
     gint64 last_use;
+    gint64 command_start; /* real time */
     guint64 used;
     guint64 budget;
 };
@@ -51,9 +56,10 @@ void keeper_set_budget(Keeper *keeper, guint64 bytes)
     keeper->budget = bytes;
 }
 
-void keeper_end_batch(Keeper *keeper)
+void keeper_begin_command(Keeper *keeper)
 {
     fd_clear(&keeper->batch);
+    keeper->command_start = g_get_real_time();
 }
 
 static off_t slot_of(const struct statx *status)
@@ -93,7 +99,7 @@ void keeper_unmark(Keeper *keeper, const struct statx *status)
 
 /* Counts what is kept, and while @wanted more bytes do not fit, drops batches that are old. A guest
  * can therefore not push recent work out by destroying more. */
-static void make_room(Keeper *keeper, guint64 wanted)
+static void make_room(Keeper *keeper, guint64 wanted, guint64 limit)
 {
     for (;;) {
         g_autoptr(DIR) listing = beneath_open_listing(keeper->undo_folder, "");
@@ -113,7 +119,7 @@ static void make_room(Keeper *keeper, guint64 wanted)
                 oldest = g_strdup(entry->d_name);
             }
         }
-        if (keeper->used + wanted <= keeper->budget || !oldest || wanted > keeper->budget ||
+        if (keeper->used + wanted <= limit || !oldest || wanted > limit ||
             unlinkat(keeper->undo_folder, oldest, 0) < 0)
             return;
     }
@@ -127,15 +133,20 @@ static gboolean lock_batch(Keeper *keeper)
            status_read(keeper->batch, "", &status) == 0 && status.stx_nlink > 0;
 }
 
+static gboolean has_room(Keeper *keeper, guint64 length, guint64 limit)
+{
+    if (g_get_monotonic_time() - keeper->last_use > BATCH_GAP)
+        fd_clear(&keeper->batch);
+    if (keeper->batch < 0 || keeper->used + length > limit)
+        make_room(keeper, length, limit);
+    return keeper->used + length <= limit;
+}
+
 static int begin_record(const Place *place, const char *action, guint64 body_length)
 {
     Keeper *keeper = place->export->keeper;
     guint64 length = sizeof(UndoRecord) + strlen(place->path) + body_length;
-    if (g_get_monotonic_time() - keeper->last_use > BATCH_GAP)
-        keeper_end_batch(keeper);
-    if (keeper->batch < 0 || keeper->used + length > keeper->budget)
-        make_room(keeper, length);
-    if (keeper->used + length > keeper->budget)
+    if (!has_room(keeper, length, keeper->budget))
         return guard_refuse(place->export, place->path, action, "undo-budget", EDQUOT);
     int failure = guard_space(place->export, place->path, keeper->undo_folder, length);
     if (failure)
@@ -143,7 +154,7 @@ static int begin_record(const Place *place, const char *action, guint64 body_len
 
     if (!lock_batch(keeper)) {
         g_autofree char *name = g_strdup_printf("%" G_GINT64_FORMAT, g_get_real_time());
-        keeper_end_batch(keeper);
+        fd_clear(&keeper->batch);
         keeper->batch = store_create_batch(keeper->undo_folder, name);
         if (!lock_batch(keeper))
             return EIO;
@@ -167,17 +178,36 @@ static gboolean needs_keeping(const Place *place)
     return place->exists && !place_is_private(place) && !keeper_is_guests(keeper, &place->status);
 }
 
-int keeper_keep(const Place *place)
+static int keep_content(const Place *place)
 {
     Keeper *keeper = place->export->keeper;
-    if (!needs_keeping(place))
-        return 0;
     guint64 size = S_ISDIR(place->status.stx_mode) ? 0 : place->status.stx_size;
     int failure = begin_record(place, "destroy", size);
     if (failure)
         return failure;
     return end_record(keeper,
                       store_append_content(keeper->batch, place->folder, place->name, place->path));
+}
+
+int keeper_keep(const Place *place)
+{
+    return needs_keeping(place) ? keep_content(place) : 0;
+}
+
+int keeper_keep_deleted(const Place *place)
+{
+    Keeper *keeper = place->export->keeper;
+    if (needs_keeping(place))
+        return keep_content(place);
+    const struct statx *status = &place->status;
+    gint64 written = status->stx_ctime.tv_sec * G_USEC_PER_SEC + status->stx_ctime.tv_nsec / 1000;
+    /* File times lag the clock by up to a tick. */
+    gint64 old = MAX(keeper->command_start - CLOCK_TICK, g_get_real_time() - SPARE_AGE);
+    if (!place_is_private(place) && !S_ISDIR(status->stx_mode) && written < old &&
+        status->stx_size <= SPARE_FILE_LIMIT &&
+        has_room(keeper, status->stx_size, keeper->budget / 4))
+        keep_content(place);
+    return 0;
 }
 
 int keeper_keep_move(const Place *from, const Place *to)
@@ -197,7 +227,7 @@ void keeper_retract(Keeper *keeper)
         return;
     if (!lock_batch(keeper) || ftruncate(keeper->batch, keeper->last_record) < 0 ||
         lseek(keeper->batch, keeper->last_record, SEEK_SET) < 0)
-        keeper_end_batch(keeper);
+        fd_clear(&keeper->batch);
     keeper->last_record = 0;
     end_record(keeper, 0);
 }

@@ -12,7 +12,7 @@ void keeper_free(Keeper *keeper);
 void keeper_set_budget(Keeper *keeper, guint64 bytes);
 
 /* What is kept from now on is undone separately. */
-void keeper_end_batch(Keeper *keeper);
+void keeper_begin_command(Keeper *keeper);
 
 /* Whether the guest wrote this, and nobody has changed it since. */
 gboolean keeper_is_guests(const Keeper *keeper, const struct statx *status);
@@ -22,6 +22,10 @@ void keeper_mark(Keeper *keeper, const struct statx *status);
 void keeper_unmark(Keeper *keeper, const struct statx *status);
 
 int keeper_keep(const Place *place);
+
+/* As keeper_keep(), but while there is ample room it also keeps a small file that the guest wrote
+ * some time ago, since that may be a person's work too. */
+int keeper_keep_deleted(const Place *place);
 int keeper_keep_move(const Place *from, const Place *to);
 
 /* Takes back the last record, because the change that it was kept for failed. */

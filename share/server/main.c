@@ -92,7 +92,7 @@ static gboolean run_sync(Server *server, const json_t *message, GError **error)
     for (GList *next = exports; next; next = next->next) {
         Export *export = next->data;
         if (export->keeper)
-            keeper_end_batch(export->keeper);
+            keeper_begin_command(export->keeper);
     }
     replay_sync(server->tree->replay, json_member_int(message, "id"));
     return TRUE;

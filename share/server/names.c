@@ -140,7 +140,7 @@ int op_remove(Request *request)
     if (!failure)
         failure = check_no_private_entries(&place);
     if (!failure)
-        failure = keeper_keep(&place);
+        failure = keeper_keep_deleted(&place);
     if (failure)
         return failure;
 

@@ -1,7 +1,8 @@
 /* Answers for the guest's share-replay applet, which repeats what the host has already done so
- * that the guest's kernel hears of it (wire/share-replay.h). Nothing here changes a file. */
+ * that the guest's kernel hears of it (wire/share-replay.h). Nothing here changes a host's file. */
 #include "share/server/request.h"
 
+#include "share/beneath.h"
 #include "wire/share-replay.h"
 
 #include <errno.h>
@@ -29,6 +30,17 @@ static int reply_with_ghost(Request *request)
     return 0;
 }
 
+/* Files in it would be hidden by a mount. They get there if the guest's init misses the mkdir. */
+static gboolean can_be_mount_point(const Place *place)
+{
+    if (place->class != SHARE_PATH_GUEST_ONLY || place->parent->is_private)
+        return FALSE;
+    if (!place->exists)
+        return TRUE;
+    g_autoptr(DIR) listing = beneath_open_listing(place->folder, place->name);
+    return listing && !beneath_next_entry(listing);
+}
+
 int op_pretend_lookup(Request *request)
 {
     PLACE(place);
@@ -38,6 +50,8 @@ int op_pretend_lookup(Request *request)
     if (request->header->gid == REPLAY_GID_REMOVE && !place.exists)
         return reply_with_ghost(request);
     if (request->header->gid == REPLAY_GID_REMOVE && !is_known(&place))
+        return ENOENT;
+    if (request->header->gid == SHARE_GID_MOUNT_POINT && can_be_mount_point(&place))
         return ENOENT;
     /* Denying a folder that is in use would unmount what is mounted beneath it. */
     if (request->header->gid == REPLAY_GID_CREATE &&
@@ -54,6 +68,12 @@ int op_pretend_create(Request *request)
     int failure = place_of_name(&place, request->node, request->name);
     if (failure)
         return failure;
+    if (request->header->gid == SHARE_GID_MOUNT_POINT) {
+        if (type != S_IFDIR || !can_be_mount_point(&place))
+            return EOPNOTSUPP;
+        if (!place.exists)
+            return op_mkdir(request);
+    }
     if (!place.exists || (place.status.stx_mode & S_IFMT) != type)
         return ENOENT;
     return attributes_enter(request_reply(request, sizeof(struct fuse_entry_out)), &place) ? 0

@@ -14,11 +14,13 @@ typedef enum {
     NO_REPLY = 1 << 4,
 } OperationFlags;
 
+typedef int (*OperationFunc)(Request *request);
+
 typedef struct {
-    int (*run)(Request *request);
+    OperationFunc run;
     gsize arguments_length;
     OperationFlags flags;
-    int (*pretend)(Request *request); /* runs instead for the share-replay applet */
+    OperationFunc pretend; /* runs instead for the groups in wire/share-replay.h */
 } Operation;
 
 static int op_init(Request *request)
@@ -146,11 +148,11 @@ void request_changes(Request *request, const Place *place)
             (OwnChange){node_hold(place->parent), g_strdup(place->name)};
 }
 
-static int run_change(Request *request, const Operation *operation)
+static int run_change(Request *request, OperationFunc function)
 {
     /* Whatever inotify has to say before the operation is the host's doing. */
     watcher_drain(request->tree->watcher, NULL, 0);
-    int failure = operation->run(request);
+    int failure = function(request);
     if (request->own_count > 0)
         watcher_drain(request->tree->watcher, request->own, request->own_count);
     for (guint i = 0; i < request->own_count; i++) {
@@ -182,9 +184,10 @@ static int run(Request *request, const Operation *operation)
     g_autoptr(Node) node = node_hold(known);
     request->node = node;
     node->export->was_used = TRUE;
-    if (operation->pretend && header->gid >= REPLAY_GID_CREATE && header->gid <= REPLAY_GID_TOUCH)
-        return operation->pretend(request);
-    return operation->flags & CHANGES ? run_change(request, operation) : operation->run(request);
+    gboolean pretends = operation->pretend && header->gid >= REPLAY_GID_CREATE &&
+                        header->gid <= SHARE_GID_MOUNT_POINT;
+    OperationFunc function = pretends ? operation->pretend : operation->run;
+    return operation->flags & CHANGES ? run_change(request, function) : function(request);
 }
 
 gsize request_answer(const char *bytes, gsize length, char *reply, gsize reply_room, void *tree)
