@@ -22,6 +22,7 @@ vmctl_vmctl_SOURCES =
 vmctl_vmctl_LDADD = $(LDADD)
 
 pkglibexec_PROGRAMS =
+noinst_PROGRAMS =
 check_PROGRAMS =
 TESTS = $(check_PROGRAMS)
 EXTRA_DIST = LICENSE README.md run packages scripts
@@ -45,3 +46,4 @@ include rpc/Makefile.inc
 include tui/Makefile.inc
 include vmctl/Makefile.inc
 include data/Makefile.inc
+include bench/Makefile.inc

@@ -37,16 +37,17 @@ def accelerator() -> str:
     return "kvm" if capable and probe.returncode == 0 else "tcg"
 
 
-def base_image_constant(name: str) -> str:
-    """A string macro of images/base/, so that both guests hold the same software."""
-    sources = "".join(path.read_text() for path in TOP.glob("images/base/*.[ch]"))
+def c_constant(name: str) -> str:
+    """A string macro of vmctl's, so that both guests have the same software and processor."""
+    paths = (*TOP.glob("images/base/*.[ch]"), TOP / "core/machine-args.c")
+    sources = "".join(path.read_text() for path in paths)
     definition = re.search(rf"#define {name}\b(.*)", sources.replace("\\\n", ""))
-    assert definition, f"images/base/ no longer defines {name}"
+    assert definition, f"vmctl no longer defines {name}"
     return "".join(re.findall(r'"([^"]*)"', definition[1]))
 
 
 def ensure_built() -> Path:
-    recipe = [base_image_constant("DEBIAN_SUITE"), base_image_constant("PACKAGES")]
+    recipe = [c_constant("DEBIAN_SUITE"), c_constant("PACKAGES")]
     digest = hashlib.sha256(repr(recipe).encode() + BUILDER.read_bytes()).hexdigest()
     folder: Path = sealed.ROOT / f"stock-{digest[:12]}"
     with open(sealed.ROOT / "stock.lock", "w") as lock:
@@ -79,7 +80,12 @@ class StockVm:
         kvm = accelerator() == "kvm"
         self.qemu_command = [
             *(QEMU, "-machine", "q35", "-nodefaults", "-display", "none", "-serial", "stdio"),
-            *("-accel", "kvm" if kvm else "tcg", "-cpu", "host" if kvm else "qemu64"),
+            *(
+                "-accel",
+                "kvm" if kvm else "tcg",
+                "-cpu",
+                "host" if kvm else c_constant("EMULATED_CPU"),
+            ),
             *("-smp", str(min(os.cpu_count() or 1, 8)), "-m", "4G"),
             *("-kernel", f"{built}/vmlinuz", "-initrd", f"{built}/initrd.img"),
             *("-append", "root=/dev/vda rw quiet fsck.mode=skip console=ttyS0"),

@@ -68,3 +68,6 @@ void supervisor_refresh_environment(Supervisor *supervisor);
 gboolean supervisor_signal_command(Supervisor *supervisor, guint32 id, int signal_number);
 void supervisor_abandon_commands(Supervisor *supervisor, const char *message);
 void supervisor_adopt_session(Supervisor *supervisor, int fd);
+
+/* Fills in the machine's config and the boot set from the VM and its settings. */
+gboolean supervisor_configure(Supervisor *supervisor, GError **error);

@@ -11,7 +11,7 @@
 #define SETUP_TIMEOUT_MS 120000
 #define MEMORY_UNIT ((guint64)2 << 20)
 
-static gboolean configure(Supervisor *supervisor, GError **error)
+gboolean supervisor_configure(Supervisor *supervisor, GError **error)
 {
     const Vm *vm = supervisor->vm;
     MachineConfig *config = &supervisor->config;
@@ -71,7 +71,7 @@ static gboolean set_up_guest(Supervisor *supervisor, GError **error)
 
 gboolean supervisor_start(Supervisor *supervisor, Progress *progress, GError **error)
 {
-    if (!configure(supervisor, error))
+    if (!supervisor_configure(supervisor, error))
         return FALSE;
     g_autoptr(TemplateLoad) load =
         template_load_begin(&supervisor->config, supervisor->boot_set->id);

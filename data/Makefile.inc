@@ -27,7 +27,7 @@ data/completions/vmctl: $(srcdir)/data/completions/vmctl.bash
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(INSTALL_DATA) $< $@
 
 EXTRA_DIST += data/make-manual.py data/completions/vmctl.bash data/enable-apparmor \
-	.ci .clang-format .clang-tidy pyproject.toml run-tests bench debian docs \
+	.ci .clang-format .clang-tidy pyproject.toml run-tests debian docs $(wildcard $(addprefix $(srcdir)/bench/,run *.py *.sh)) \
 	$(wildcard $(addprefix $(srcdir)/tests/,*.py unit/*.h)) \
 	$(filter-out %/unit/,$(wildcard $(srcdir)/tests/*/))
 
