@@ -2,6 +2,7 @@ libvmctl_a_SOURCES += \
 	core/accelerator.c core/accelerator.h \
 	core/bounded-log.c core/bounded-log.h \
 	core/config.c core/config.h \
+	core/copy.c core/copy.h \
 	core/doctor.c core/doctor.h \
 	core/guest-port.c core/guest-port.h \
 	core/machine-args.c core/machine-args.h \

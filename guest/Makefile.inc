@@ -6,6 +6,7 @@ guest_vmctl_guest_SOURCES = \
 	wire/protocol.c \
 	guest/applets.c guest/applets.h \
 	guest/boot.c guest/boot.h \
+	guest/copy.c $(ARCHIVE_FILES) \
 	guest/identity.c guest/identity.h \
 	guest/replug.c guest/replug.h \
 	guest/requests.c guest/requests.h \

@@ -14,9 +14,8 @@ static const struct {
     const char *name;
     int (*run)(int argc, char **argv);
 } applets[] = {
-    {"git-sync", applet_git_sync},
-    {"share-replay", applet_share_replay},
-    {"shell", applet_shell},
+    {"git-sync", applet_git_sync},         {"pack", applet_pack},   {"unpack", applet_unpack},
+    {"share-replay", applet_share_replay}, {"shell", applet_shell},
 };
 
 /* The best shell that the image has. It is no login shell, since /etc/profile resets PATH. */

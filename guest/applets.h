@@ -2,5 +2,7 @@
  * Each is a main(): argv[0] is its name, and it returns the exit status. */
 #pragma once
 
+int applet_pack(int argc, char **argv);
+int applet_unpack(int argc, char **argv);
 int applet_share_replay(int argc, char **argv);
 int applet_shell(int argc, char **argv);

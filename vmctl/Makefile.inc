@@ -4,6 +4,7 @@ vmctl_vmctl_SOURCES += \
 	vmctl/print.c vmctl/print.h \
 	vmctl/terminal-user.c vmctl/terminal-user.h \
 	vmctl/verb.c vmctl/verb.h \
+	vmctl/verbs-copy.c \
 	vmctl/verbs-daily.c \
 	vmctl/verbs-describe.c \
 	vmctl/verbs-doctor.c \

@@ -1,6 +1,7 @@
 #include "vmctl/verb.h"
 
 extern const Verb verbs_audit[];
+extern const Verb verbs_copy[];
 extern const Verb verbs_daily[];
 extern const Verb verbs_describe[];
 extern const Verb verbs_doctor[];
@@ -12,6 +13,7 @@ extern const Verb verbs_settings[];
 /* In the order of the help. */
 const VerbArea verb_areas[] = {
     {"Daily", verbs_daily},
+    {"Daily", verbs_copy},
     {"Life", verbs_life},
     {"Life", verbs_doctor},
     {"Life", verbs_describe},
