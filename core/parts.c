@@ -4,6 +4,7 @@ const SupervisorPart *const supervisor_parts[] = {
     &part_identity,
     &part_disk_space,
     &part_network,
+    &part_git,
     &part_shares,
     /* Last, so that what the others report as a command ends is still tied to it. */
     &part_audit,

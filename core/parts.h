@@ -8,6 +8,7 @@ extern const SupervisorPart *const supervisor_parts[];
 
 extern const SupervisorPart part_identity;
 extern const SupervisorPart part_network;
+extern const SupervisorPart part_git;
 extern const SupervisorPart part_shares;
 extern const SupervisorPart part_disk_space;
 extern const SupervisorPart part_audit;

@@ -143,6 +143,11 @@ gboolean supervisor_pause(Supervisor *supervisor, const char *reason, GError **e
     return TRUE;
 }
 
+gboolean supervisor_is_paused(const Supervisor *supervisor)
+{
+    return supervisor->state == SUPERVISOR_PAUSED;
+}
+
 gboolean supervisor_resume(Supervisor *supervisor, GError **error)
 {
     gboolean was_paused = supervisor->state == SUPERVISOR_PAUSED;

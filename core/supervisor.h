@@ -107,6 +107,7 @@ void supervisor_audit(Supervisor *supervisor, const char *kind, json_t *details)
 /* Stops the guest's processors, or lets them go on. @reason, which may be NULL, shows in status. */
 gboolean supervisor_pause(Supervisor *supervisor, const char *reason, GError **error);
 gboolean supervisor_resume(Supervisor *supervisor, GError **error);
+gboolean supervisor_is_paused(const Supervisor *supervisor);
 
 /* For a VM that cannot go on: shuts the guest down at once, and leaves it "crashed". */
 void supervisor_fail(Supervisor *supervisor, const char *reason);

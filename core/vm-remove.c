@@ -2,6 +2,7 @@
 
 #include "common/files.h"
 #include "common/text.h"
+#include "core/git-vm.h"
 #include "core/template.h"
 #include "core/vm-life.h"
 
@@ -21,6 +22,7 @@ static void add_disk_loss(GStrvBuilder *losses, const Vm *vm, const char *disk, 
 GStrv vm_losses(Vm *vm, User *user)
 {
     g_autoptr(GStrvBuilder) losses = g_strv_builder_new();
+    vm_git_add_losses(vm, losses);
     add_disk_loss(losses, vm, "data", "the guest's home folder and guest-only folders");
     add_disk_loss(losses, vm, "system", "installed packages and other changes to the system");
     return g_strv_builder_end(losses);
@@ -44,8 +46,10 @@ gboolean vm_remove(Vm *vm, gboolean force, User *user, GError **error)
     /* Not vm_lock(), which needs a record that can be read. */
     g_autofree char *lock_path = vm_path(vm, VM_OPERATION_LOCK);
     auto_fd lock = file_lock(lock_path, TRUE, error);
-    return lock >= 0 && vm_stop(vm, TRUE, error) &&
-           (access(vm->state_dir, F_OK) < 0 || vm_delete_folder(vm, error));
+    if (lock < 0 || !vm_stop(vm, TRUE, error))
+        return FALSE;
+    vm_git_release(vm);
+    return access(vm->state_dir, F_OK) < 0 || vm_delete_folder(vm, error);
 }
 
 static json_t *list_orphans(void)

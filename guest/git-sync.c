@@ -25,10 +25,10 @@ static const char set_aside_script[] =
     "export GIT_COMMITTER_NAME=vmctl GIT_COMMITTER_EMAIL=vmctl@localhost;"
     "message='staged before a commit from the host';"
     "keep() { git commit-tree --no-gpg-sign -m \"$message\" \"$@\" \"$tree\"; };"
-    "if tree=$(git write-tree); then"
-    "  base=$(git rev-parse -q --verify \"$1^{commit}\") || base=$(tree=$1 keep) &&"
+    "if tree=$(git write-tree) && [ \"$tree\" != \"$(git rev-parse \"$1^{tree}\")\" ]; then"
+    "  base=$(git rev-parse -q --verify \"$1^{commit}\" || tree=$1 keep || keep) &&"
     "  index=$(keep -p \"$base\") && stash=$(keep -p \"$base\" -p \"$index\") &&"
-    "  git stash store -m \"$message\" \"$stash\" || exit;"
+    "  git stash store -m \"$message\" \"$stash\" && echo \"stashed $3 -\" >&3 || exit;"
     "fi;"
     "git read-tree --reset -i \"$2\"";
 
@@ -84,7 +84,8 @@ static glob_t list_worktrees(void)
 }
 #define scoped_glob __attribute__((cleanup(globfree))) glob_t
 
-/* Returns the exit status of @argv, run in the worktree with @index for its index. */
+/* Returns the exit status of @argv, run in the worktree with @index for its index. Its
+ * descriptor 3 is the report. */
 static int run_in(const char *worktree, const char *index, const char *const *argv)
 {
     fflush(stdout);
@@ -98,7 +99,8 @@ static int run_in(const char *worktree, const char *index, const char *const *ar
         *slash = '\0';
         putenv(guest_format("GIT_DIR=%s/%s", folder, worktree));
         putenv(guest_format("GIT_INDEX_FILE=%s/%s", folder, index));
-        if (dup2(STDERR_FILENO, STDOUT_FILENO) >= 0 && chdir(top) == 0)
+        if (dup2(STDOUT_FILENO, 3) >= 0 && dup2(STDERR_FILENO, STDOUT_FILENO) >= 0 &&
+            chdir(top) == 0)
             execvp(argv[0], (char *const *)argv);
         _exit(WIRE_STATUS_NOT_FOUND);
     }
@@ -121,13 +123,8 @@ static bool rebuild_index(const char *worktree, const char *index, const char *f
     /* In an image without git nothing is staged, and the host replaces a missing index. */
     if (status == WIRE_STATUS_NOT_FOUND)
         return unlink(index) == 0;
-    if (status != 0) {
-        if (run_in(worktree, draft,
-                   (const char *[]){"sh", "-c", set_aside_script, "sh", from, to, NULL}) != 0)
-            return false;
-        printf("stashed %s " GIT_SYNC_NONE "\n", worktree);
-    }
-    return rename(draft, index) == 0;
+    const char *const set_aside[] = {"sh", "-c", set_aside_script, "sh", from, to, worktree, NULL};
+    return (status == 0 || run_in(worktree, draft, set_aside) == 0) && rename(draft, index) == 0;
 }
 
 static bool move_index(const char *worktree, const char *from, const char *to)

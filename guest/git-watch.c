@@ -125,7 +125,7 @@ static bool take_event(const struct inotify_event *event)
     return matters(watch.place, event->name) || strcmp(event->name, "stash.lock") == 0;
 }
 
-bool git_watch_drain(void)
+void git_watch_report(WireBuffer *to_host)
 {
     char buffer[4096] __attribute__((aligned(__alignof__(struct inotify_event))));
     bool changed = false;
@@ -136,5 +136,7 @@ bool git_watch_drain(void)
             at += sizeof *event + event->len;
         }
     }
-    return changed;
+    if (changed)
+        wire_put(to_host, (WireHeader){.type = WIRE_EVENT, .length = strlen(GIT_SYNC_EVENT)},
+                 GIT_SYNC_EVENT);
 }

@@ -3,7 +3,7 @@
  * and a command that changed nothing costs no round trip. */
 #pragma once
 
-#include <stdbool.h>
+#include "wire/protocol.h"
 
 /* Call once the data disk is mounted. */
 bool git_watch_start(void);
@@ -11,5 +11,5 @@ bool git_watch_start(void);
 /* To be polled for reading; negative until the start. */
 int git_watch_fd(void);
 
-/* Whether anything changed since the last call. */
-bool git_watch_drain(void);
+/* Adds a GIT_SYNC_EVENT if anything changed since the last call. */
+void git_watch_report(WireBuffer *to_host);

@@ -1,5 +1,6 @@
 #include "guest/runner.h"
 
+#include "guest/git-watch.h"
 #include "guest/requests.h"
 #include "guest/session.h"
 #include "guest/setup.h"
@@ -18,7 +19,7 @@
 /* The disks are flushed this soon after a command, so that what it wrote survives a killed VM. */
 #define FLUSH_DELAY_MS 200
 
-enum { POLL_PORT, POLL_CHILDREN, POLL_SESSIONS };
+enum { POLL_PORT, POLL_CHILDREN, POLL_GIT, POLL_SESSIONS };
 
 static WireBuffer from_host, to_host;
 static long long flush_time, power_off_time; /* 0: not due */
@@ -123,6 +124,7 @@ void runner_serve(int port)
         short port_events = wire_buffer_length(&to_host) ? POLLIN | POLLOUT : POLLIN;
         fds[POLL_PORT] = (struct pollfd){.fd = port, .events = port_events};
         fds[POLL_CHILDREN] = (struct pollfd){.fd = signals, .events = POLLIN};
+        fds[POLL_GIT] = (struct pollfd){.fd = git_watch_fd(), .events = POLLIN};
         session_poll_prepare(fds + POLL_SESSIONS);
         if (poll(fds, count, timeout) <= 0)
             continue;
@@ -132,6 +134,9 @@ void runner_serve(int port)
             reap_children(signals);
         if ((fds[POLL_PORT].revents & ~POLLOUT) && !read_port(port))
             return;
+        /* Before any exit is reported, so that the host knows what the command did. */
+        if (fds[POLL_GIT].revents || fds[POLL_CHILDREN].revents)
+            git_watch_report(&to_host);
         session_settle(&to_host);
     }
 }

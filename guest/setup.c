@@ -1,5 +1,6 @@
 #include "guest/setup.h"
 
+#include "guest/git-watch.h"
 #include "guest/identity.h"
 #include "guest/replug.h"
 #include "guest/share-mount.h"
@@ -89,8 +90,8 @@ bool setup_machine(WireFields fields)
 {
     return setup_reseed(fields) && replug_push() && enter_root_disk() &&
            guest_mount("/dev/vdb", WIRE_GUEST_DATA, "ext4", MS_NOATIME, DISK_OPTIONS) &&
-           grow_data_disk(fields) && identity_apply(fields) && share_mount_all(fields) &&
-           setup_files(fields);
+           grow_data_disk(fields) && git_watch_start() && identity_apply(fields) &&
+           share_mount_all(fields) && setup_files(fields);
 }
 
 void setup_flush_disks(void)

@@ -28,12 +28,12 @@ static void round_end(GitRound *round)
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GitRound, round_end)
 
 static gboolean round_begin(GitRound *round, const GitGuest *guest, const GitMirror *mirror,
-                            GError **error)
+                            gboolean to_change, GError **error)
 {
     *round = (GitRound){.guest = guest,
                         .mirror = mirror,
                         .repo = mirror->first->repo,
-                        .state = git_state_open(guest->state_folder, mirror, error),
+                        .state = git_state_open(guest->state_folder, mirror, to_change, error),
                         .private_prefix = git_private_prefix(guest->vm_id),
                         .host = git_table_new(),
                         .private_refs = git_table_new()};
@@ -297,7 +297,7 @@ json_t *git_exchange(const GitGuest *guest, const GitMirror *mirror, gboolean gu
                      GError **error)
 {
     g_auto(GitRound) round = {0};
-    if (!round_begin(&round, guest, mirror, error))
+    if (!round_begin(&round, guest, mirror, TRUE, error))
         return NULL;
     git_move_recover(&round);
     json_auto_t *result = json_pack("{s[]sbsb}", "followed", "stashed", FALSE, "retry", FALSE);
@@ -313,7 +313,7 @@ json_t *git_exchange(const GitGuest *guest, const GitMirror *mirror, gboolean gu
 json_t *git_exchange_pending(const GitGuest *guest, const GitMirror *mirror, GError **error)
 {
     g_auto(GitRound) round = {0};
-    if (!round_begin(&round, guest, mirror, error))
+    if (!round_begin(&round, guest, mirror, FALSE, error))
         return NULL;
     json_t *commits = json_array();
     g_auto(GStrv) own = git_table_keys(round.state->own, NULL);
@@ -341,7 +341,7 @@ gboolean git_exchange_settle(const GitGuest *guest, const GitMirror *mirror, con
                              const char *expected, gboolean accept, GError **error)
 {
     g_auto(GitRound) round = {0};
-    if (!round_begin(&round, guest, mirror, error) || !read_host(&round, error))
+    if (!round_begin(&round, guest, mirror, TRUE, error) || !read_host(&round, error))
         return FALSE;
     g_autofree char *key = find_waiting(&round, name);
     if (!key)
@@ -362,14 +362,16 @@ gboolean git_exchange_settle(const GitGuest *guest, const GitMirror *mirror, con
     return git_state_save(round.state, error) && git_keep(&round, error);
 }
 
-gboolean git_exchange_mark_reviewed(const GitGuest *guest, const GitMirror *mirror, GError **error)
+gboolean git_exchange_mark_reviewed(const GitGuest *guest, const GitMirror *mirror,
+                                    const char *const *commits, GError **error)
 {
-    g_autoptr(GitState) state = git_state_open(guest->state_folder, mirror, error);
+    if (!*commits)
+        return TRUE;
+    g_autoptr(GitState) state = git_state_open(guest->state_folder, mirror, TRUE, error);
     if (!state)
         return FALSE;
-    g_auto(GStrv) own = git_table_keys(state->own, NULL);
-    for (char **id = own; *id; id++)
-        git_table_set(state->own, *id, "reviewed");
+    for (; *commits; commits++)
+        git_table_set(state->own, *commits, "reviewed");
     return git_state_save(state, error);
 }
 

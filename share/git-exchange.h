@@ -50,7 +50,8 @@ json_t *git_exchange_pending(const GitGuest *guest, const GitMirror *mirror, GEr
 gboolean git_exchange_settle(const GitGuest *guest, const GitMirror *mirror, const char *name,
                              const char *expected, gboolean accept, GError **error);
 
-gboolean git_exchange_mark_reviewed(const GitGuest *guest, const GitMirror *mirror, GError **error);
+gboolean git_exchange_mark_reviewed(const GitGuest *guest, const GitMirror *mirror,
+                                    const char *const *commits, GError **error);
 
 /* For a VM that is being removed: lets go of the objects that it borrowed. What waits stays. */
 gboolean git_exchange_release(const GitGuest *guest, const GitMirror *mirror, GError **error);

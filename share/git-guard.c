@@ -97,10 +97,11 @@ static void protect_hooks(const GitLayout *layout, const GitTree *tree, const ch
 static gboolean guard_config(const GitLayout *layout, const GitMirror *mirror, GitTree *tree,
                              GError **error)
 {
-    g_autofree char *link =
-        g_strdup_printf("gitdir: %s%s%s\n", mirror->guest_folder, *tree->name == '.' ? "" : "/",
-                        *tree->name == '.' ? "" : tree->name);
-    share_rules_add(tree->share->extra, SHARE_RULE_GIT_FILE, tree->prefix, link);
+    if (mirror->guest_folder) {
+        g_autofree char *folder = g_canonicalize_filename(tree->name, mirror->guest_folder);
+        g_autofree char *link = g_strconcat("gitdir: ", folder, "\n", NULL);
+        share_rules_add(tree->share->extra, SHARE_RULE_GIT_FILE, tree->prefix, link);
+    }
     /* "git init --separate-git-dir" can put it in the tree under any name. */
     cover(layout, SHARE_RULE_HIDE, tree->repo->common_dir);
 

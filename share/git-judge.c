@@ -66,6 +66,17 @@ static gboolean is_approved(const ShareRules *rules, const char *path, const cha
     return ids && g_ptr_array_find_with_equal_func((GPtrArray *)ids, id, g_str_equal, NULL);
 }
 
+/* A folder with a HEAD can be a bare repository, whose config git obeys on entering it. */
+static gboolean builds_git_folder(const GitTree *tree, const GitChange *change)
+{
+    g_autofree char *name = g_path_get_basename(change->path);
+    g_autofree char *folder = g_path_get_dirname(change->path);
+    g_autofree char *head = g_build_filename(tree->repo->worktree, folder, "HEAD", NULL);
+    return change->new_mode &&
+           (g_str_equal(name, "HEAD") || g_str_equal(name, "commondir") ||
+            (g_str_equal(name, "config") && g_file_test(head, G_FILE_TEST_EXISTS)));
+}
+
 static gboolean check_path(const GitTree *tree, const GitChange *change, GError **reason)
 {
     const ShareRules *rules = tree->share->rules;
@@ -74,6 +85,8 @@ static gboolean check_path(const GitTree *tree, const GitChange *change, GError 
     if (share_path_is_private(class))
         return refuse(reason, "a commit changes %s, which is %s", change->path,
                       class == SHARE_PATH_GUEST_ONLY ? "guest-only" : "hidden");
+    if (builds_git_folder(tree, change))
+        return refuse(reason, "a commit changes %s, which can make a git folder", change->path);
     /* A link in place of a protected file's folder would let any file stand in for it. The same
      * bytes mean something else as a link's target. */
     gboolean is_link = change->new_mode == GIT_MODE_LINK;
@@ -165,12 +178,14 @@ static GitVerdict judge_branch(GitRound *round, const Change *change, GError **r
     const char *guest = change->guest;
     const char *base = change->base;
     gboolean sound;
+    if (is_outdated(round, change))
+        return GIT_YIELD;
     if (!host) {
         sound = base ? refuse(reason, "the host has deleted the branch")
                      : check_name(round, change->key, reason);
     } else if (git_same(host, base)) {
         sound = check_drops_only_own(round, change, guest, reason);
-    } else if (is_ancestor(round, guest, host) || is_outdated(round, change)) {
+    } else if (is_ancestor(round, guest, host)) {
         return GIT_YIELD;
     } else {
         /* A fast-forward must not bring back what the host has just dropped. */

@@ -41,20 +41,30 @@ static void mirror_free(gpointer data)
 
 GitLayout *git_layout_new(const char *guest_store)
 {
-    GitLayout *layout = g_new(GitLayout, 1);
+    GitLayout *layout = g_rc_box_new(GitLayout);
     *layout = (GitLayout){g_strdup(guest_store), g_ptr_array_new_with_free_func(share_free),
-                          g_ptr_array_new_with_free_func(mirror_free)};
+                          g_ptr_array_new_with_free_func(mirror_free),
+                          g_ptr_array_new_with_free_func(g_free)};
     return layout;
 }
 
-void git_layout_free(GitLayout *layout)
+GitLayout *git_layout_ref(GitLayout *layout)
 {
-    if (!layout)
-        return;
+    return g_rc_box_acquire(layout);
+}
+
+static void layout_clear(gpointer data)
+{
+    GitLayout *layout = data;
     g_free(layout->guest_store);
+    g_ptr_array_unref(layout->object_dirs);
     g_ptr_array_unref(layout->mirrors);
     g_ptr_array_unref(layout->shares);
-    g_free(layout);
+}
+
+void git_layout_unref(GitLayout *layout)
+{
+    g_rc_box_release_full(layout, layout_clear);
 }
 
 void git_layout_add_share(GitLayout *layout, const char *host_path, const char *guest_path,
@@ -77,6 +87,12 @@ static GitShare *innermost_share(const GitLayout *layout, const char *path)
             found = share;
     }
     return found;
+}
+
+GitShare *git_layout_find_share(const GitLayout *layout, const char *host_path)
+{
+    GitShare *share = innermost_share(layout, host_path);
+    return share && g_str_equal(share->host_path, host_path) ? share : NULL;
 }
 
 /* Names follow the guest's path, so that a fork, which has another worktree at its parent's
@@ -123,7 +139,8 @@ static void add_mirror(GitLayout *layout, const GitRepo *repo, GPtrArray *found)
             return;
     }
     GitMirror *mirror = g_new0(GitMirror, 1);
-    mirror->guest_folder = g_build_filename(layout->guest_store, id, NULL);
+    mirror->guest_folder =
+        layout->guest_store ? g_build_filename(layout->guest_store, id, NULL) : NULL;
     mirror->id = g_steal_pointer(&id);
     mirror->trees = g_ptr_array_new_with_free_func(tree_free);
     g_ptr_array_add(layout->mirrors, mirror);
@@ -141,8 +158,13 @@ static void add_mirror(GitLayout *layout, const GitRepo *repo, GPtrArray *found)
     }
     for (guint i = 0; i < mirror->trees->len; i++)
         rename_if_covered(mirror, mirror->trees->pdata[i]);
-    if (!mirror->first)
+    if (!mirror->first) {
         g_ptr_array_remove(layout->mirrors, mirror);
+        return;
+    }
+    g_auto(GStrv) object_dirs = git_repo_object_dirs(repo);
+    for (char **folder = object_dirs; layout->guest_store && *folder; folder++)
+        g_ptr_array_add(layout->object_dirs, g_strdup(*folder));
 }
 
 void git_layout_discover(GitLayout *layout)

@@ -34,18 +34,23 @@ typedef struct {
 } GitMirror;
 
 typedef struct {
-    char *guest_store; /* the guest's folder of mirrors */
+    char *guest_store; /* the guest's folder of mirrors; NULL if it gets none, only the rules */
     GPtrArray *shares; /* of GitShare */
     GPtrArray *mirrors;
+    GPtrArray *object_dirs; /* of all the mirrors */
 } GitLayout;
 
 GitLayout *git_layout_new(const char *guest_store);
-void git_layout_free(GitLayout *layout);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GitLayout, git_layout_free)
+GitLayout *git_layout_ref(GitLayout *layout);
+void git_layout_unref(GitLayout *layout);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GitLayout, git_layout_unref)
 
 /* Copies its arguments. */
 void git_layout_add_share(GitLayout *layout, const char *host_path, const char *guest_path,
                           gboolean read_only, const ShareRules *rules);
+
+/* NULL if none is at exactly @host_path. */
+GitShare *git_layout_find_share(const GitLayout *layout, const char *host_path);
 
 /* Finds the mirrors, once every share is added. Runs no subprocess. */
 void git_layout_discover(GitLayout *layout);

@@ -163,12 +163,17 @@ static GitRepo *find_nearest(const char *start, GError **error)
     return NULL;
 }
 
+GStrv git_repo_submodule_paths(const GitRepo *repo)
+{
+    return read_values(repo->worktree, ".gitmodules", "path");
+}
+
 static gboolean is_submodule_of(const GitRepo *inner, const GitRepo *outer)
 {
     g_autofree char *modules = g_build_filename(outer->git_dir, "modules", NULL);
     if (path_is_within(inner->git_dir, modules))
         return TRUE;
-    g_auto(GStrv) paths = read_values(outer->worktree, ".gitmodules", "path");
+    g_auto(GStrv) paths = git_repo_submodule_paths(outer);
     return g_strv_contains((const char *const *)paths,
                            inner->worktree + strlen(outer->worktree) + 1);
 }
@@ -225,7 +230,7 @@ GPtrArray *git_repo_worktrees(const GitRepo *repo)
 
 static void add_submodules(GPtrArray *list, const GitRepo *repo)
 {
-    g_auto(GStrv) paths = read_values(repo->worktree, ".gitmodules", "path");
+    g_auto(GStrv) paths = git_repo_submodule_paths(repo);
     g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
     for (char **path = paths; *path; path++) {
         g_autofree char *folder = g_strconcat(repo->worktree, "/", *path, NULL);

@@ -26,6 +26,9 @@ GitRepo *git_repo_open(const char *folder, GError **error);
 /* Every worktree of the repository that is still on disk, the main one first. Owns its GitRepos. */
 GPtrArray *git_repo_worktrees(const GitRepo *repo);
 
+/* The paths that .gitmodules names. A guest may have written them. */
+GStrv git_repo_submodule_paths(const GitRepo *repo);
+
 /* The submodules checked out in this worktree, at any depth. Owns its GitRepos. */
 GPtrArray *git_repo_submodules(const GitRepo *repo);
 

@@ -92,7 +92,8 @@ static void add_to_json(gpointer key, gpointer value, gpointer object)
     json_object_set_new(object, escaped_key, json_string(escaped_value));
 }
 
-GitState *git_state_open(const char *state_folder, const GitMirror *mirror, GError **error)
+GitState *git_state_open(const char *state_folder, const GitMirror *mirror, gboolean to_change,
+                         GError **error)
 {
     g_autoptr(GitState) state = g_new0(GitState, 1);
     state->lock = -1;
@@ -103,7 +104,8 @@ GitState *git_state_open(const char *state_folder, const GitMirror *mirror, GErr
 
     g_autofree char *lock = g_strdup_printf("%s/%s.lock", state_folder, mirror->id);
     state->path = g_strdup_printf("%s/%s.json", state_folder, mirror->id);
-    if (!folder_make(state_folder, error) || (state->lock = file_lock(lock, TRUE, error)) < 0)
+    if (to_change &&
+        (!folder_make(state_folder, error) || (state->lock = file_lock(lock, TRUE, error)) < 0))
         return NULL;
     if (!g_file_test(state->path, G_FILE_TEST_EXISTS))
         return g_steal_pointer(&state);

@@ -43,9 +43,10 @@ typedef struct {
     int lock;
 } GitState;
 
-/* Waits until no other process has this mirror's state open. With a NULL @state_folder the state
- * is empty and is never saved. */
-GitState *git_state_open(const char *state_folder, const GitMirror *mirror, GError **error);
+/* If @to_change, waits until no other process has this mirror's state open. With a NULL
+ * @state_folder the state is empty and is never saved. */
+GitState *git_state_open(const char *state_folder, const GitMirror *mirror, gboolean to_change,
+                         GError **error);
 gboolean git_state_save(GitState *state, GError **error);
 void git_state_close(GitState *state);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GitState, git_state_close)

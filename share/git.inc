@@ -1,4 +1,12 @@
+vmctl_vmctl_SOURCES += vmctl/verbs-git.c
+
 libvmctl_a_SOURCES += \
+	core/git-transport.c core/git-transport.h \
+	core/git-vm.c core/git-vm.h \
+	core/git-worker.c core/git-worker.h \
+	core/part-git.c \
+	core/review.c core/review.h \
+	core/worktree.c core/worktree.h \
 	share/git-exchange.c share/git-exchange.h \
 	share/git-guard.c share/git-guard.h \
 	share/git-judge.c \
@@ -8,10 +16,12 @@ libvmctl_a_SOURCES += \
 	share/git-orders.c \
 	share/git-receive.c \
 	share/git-repo.c share/git-repo.h \
+	share/git-review.c share/git-review.h \
 	share/git-round.h \
 	share/git-run.c share/git-run.h \
 	share/git-settings.c \
 	share/git-state.c share/git-state.h \
+	share/git-watch.c share/git-watch.h \
 	wire/git-sync.h
 
 guest_vmctl_guest_SOURCES += \

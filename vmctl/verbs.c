@@ -6,6 +6,7 @@ extern const Verb verbs_daily[];
 extern const Verb verbs_describe[];
 extern const Verb verbs_doctor[];
 extern const Verb verbs_files[];
+extern const Verb verbs_git[];
 extern const Verb verbs_life[];
 extern const Verb verbs_network[];
 extern const Verb verbs_settings[];
@@ -22,4 +23,9 @@ const VerbArea verb_areas[] = {
     {"Network", verbs_audit},
     {"Network", verbs_network},
     {0},
+    {"Daily", verbs_daily},       {"Life", verbs_life},
+    {"Life", verbs_doctor},       {"Life", verbs_describe},
+    {"Settings", verbs_settings}, {"Files", verbs_files},
+    {"Files", verbs_git},         {"Network", verbs_audit},
+    {"Network", verbs_network},   {0},
 };

@@ -30,6 +30,9 @@
 #include <string.h>
 
 #define GIT_SYNC_STORE WIRE_GUEST_DATA "/git"
+/* The WIRE_EVENT that says that git has moved something in one of those folders. */
+#define GIT_SYNC_EVENT "git"
+
 #define GIT_SYNC_NONE "-"
 
 /* The names of the linked worktrees that stand for the host's begin so. */

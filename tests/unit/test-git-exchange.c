@@ -205,6 +205,7 @@ static void test_guarded_paths(void)
 {
     const char *const cases[][2] = {
         {"commit g .envrc; g rm -q .envrc; g commit -qm gone", ".envrc, which is protected"},
+        {"mkdir bare; commit g bare/HEAD", "can make a git folder"},
         {"commit g .env", ".env, which is hidden"},
         {"ln -s elsewhere .tool; g add .tool; g commit -qm link", ".tool, which is protected"}};
     for (gsize i = 0; i < G_N_ELEMENTS(cases); i++) {
