@@ -1,19 +1,26 @@
 libvmctl_a_SOURCES += \
 	core/accelerator.c core/accelerator.h \
 	core/bounded-log.c core/bounded-log.h \
+	core/builder.c core/builder.h \
 	core/config.c core/config.h \
 	core/copy.c core/copy.h \
+	core/delta.c core/delta.h \
 	core/doctor.c core/doctor.h \
 	core/guest-port.c core/guest-port.h \
+	core/image-build.c core/image-build.h \
 	core/machine-args.c core/machine-args.h \
 	core/machine.c core/machine.h \
 	core/memory-image.c core/memory-image.h \
 	core/mount.c core/mount.h \
 	core/part-disk-space.c \
 	core/part-identity.c \
+	core/part-image.c \
 	core/part-network.c \
 	core/part-shares.c \
+	core/part-startup.c \
 	core/parts.c core/parts.h \
+	core/recipe-proposal.c core/recipe-proposal.h \
+	core/recipe.c core/recipe.h \
 	core/settings-file.c core/settings-file.h \
 	core/settings-table.c \
 	core/settings.c core/settings.h \
@@ -21,6 +28,7 @@ libvmctl_a_SOURCES += \
 	core/share-policy.c core/share-policy.h \
 	core/shares.h \
 	core/shareable.c core/shareable.h \
+	core/storage.c core/storage.h \
 	core/supervisor-commands.c \
 	core/supervisor-control.c \
 	core/supervisor-start.c \
@@ -31,6 +39,7 @@ libvmctl_a_SOURCES += \
 	core/template.c core/template.h \
 	core/trust.c core/trust.h \
 	core/undo.c core/undo.h \
+	core/upgrade.c core/upgrade.h \
 	core/user.c core/user.h \
 	core/vm-control.c core/vm-control.h \
 	core/vm-disks.c core/vm-disks.h \

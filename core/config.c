@@ -2,6 +2,7 @@
 
 #include "core/settings-file.h"
 #include "core/vm-control.h"
+#include "core/vm-disks.h"
 
 static Settings *settings_of(const Vm *vm, GError **error)
 {
@@ -112,6 +113,8 @@ void config_mention_restart(const Vm *vm, const char *name, User *user)
     const Setting *setting = setting_find(name, NULL, NULL);
     if (setting && setting->needs_restart && vm_is_alive(vm))
         user_notice(user, "%s takes effect after 'vmctl stop'", name);
+    if (setting && setting->needs_upgrade && vm_has_disks(vm))
+        user_notice(user, "%s takes effect after 'vmctl upgrade'", name);
 }
 
 static gboolean make_change(Vm *vm, ChangeKind kind, const char *name, const char *text, User *user,

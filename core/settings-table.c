@@ -1,5 +1,8 @@
 #include "core/settings.h"
 
+#include "core/recipe.h"
+#include "images/base/image.h"
+
 #include "core/network.h"
 
 #define MIB ((gint64)1 << 20)
@@ -12,8 +15,20 @@ const Setting settings_table[] = {
      .maximum = 512 * GIB, .needs_restart = TRUE},
     {"vm.disk", SETTING_SIZE, "64G", "Size of the data disk; only what is used costs any",
      .minimum = GIB, .maximum = 4096 * GIB, .needs_restart = TRUE},
-    {"vm.image", SETTING_TEXT, "base", "The image that a new VM starts from",
+    {"vm.image", SETTING_TEXT, "base", "The image that a new VM starts from", .needs_upgrade = TRUE,
+     .check = image_check_name},
+    {"vm.packages", SETTING_LIST, "", "Debian packages to add to the image", .needs_upgrade = TRUE,
+     .check = recipe_check_package},
+    {"vm.node", SETTING_TEXT, "", "A version of Node in place of the image's",
+     .needs_upgrade = TRUE, .check = recipe_check_version},
+    {"vm.python", SETTING_TEXT, "", "A version of Python in place of the image's",
+     .needs_upgrade = TRUE, .check = recipe_check_version},
+    {"vm.setup", SETTING_TEXT, "",
+     "A shell command that root runs once on the image, with no share", .needs_upgrade = TRUE},
+    {"vm.start", SETTING_TEXT, "", "A shell command that runs in the project at each start",
      .needs_restart = TRUE},
+    {"vm.init", SETTING_CHOICE, "vmctl", "What the guest boots: systemd is for services",
+     .choices = "vmctl, systemd", .needs_restart = TRUE},
     {"vm.sudo", SETTING_BOOL, "true", "Whether the guest's user may use sudo",
      .needs_restart = TRUE},
 

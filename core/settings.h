@@ -27,6 +27,7 @@ typedef struct {
     const char *choices;     /* between ", " */
     gint64 minimum, maximum; /* of a number or size */
     gboolean needs_restart;  /* a running VM keeps the old value */
+    gboolean needs_upgrade;  /* a VM that has its disks keeps the old value */
     /* Optional: checks a text, or each entry of a list. */
     gboolean (*check)(const char *text, GError **error);
 } Setting;

@@ -3,7 +3,9 @@
 #include "common/files.h"
 #include "common/process.h"
 #include "common/text.h"
-#include "images/base/base.h"
+#include "core/builder.h"
+#include "core/recipe-proposal.h"
+#include "core/recipe.h"
 #include "images/base/kernel.h"
 #include "images/delta/disk.h"
 
@@ -16,15 +18,23 @@ gboolean vm_has_disks(const Vm *vm)
     return json_object_get(vm->record, "disks") != NULL;
 }
 
+static char *first_system_layer(Vm *vm, const Settings *settings, User *user, GError **error)
+{
+    if (builder_layer(vm))
+        return g_strdup(builder_layer(vm));
+    g_autoptr(Settings) agreed =
+        recipe_propose(vm, settings, user, error) ? vm_settings(vm, error) : NULL;
+    return agreed ? recipe_layer_ensure(agreed, user, error) : NULL;
+}
+
 static gboolean create(Vm *vm, const Settings *settings, guint64 data_size, User *user,
                        GError **error)
 {
     auto_fd hold = layers_hold(error);
     if (hold < 0)
         return FALSE;
-    g_autoptr(Image) image =
-        image_ensure(settings_text(settings, "vm.image"), user_progress(user), error);
-    g_autofree char *kernel = image ? kernel_ensure(user_progress(user), error) : NULL;
+    g_autofree char *layer = first_system_layer(vm, settings, user, error);
+    g_autofree char *kernel = layer ? kernel_ensure(user_progress(user), error) : NULL;
     g_autofree char *blank = kernel ? blank_data_layer_ensure(data_size, error) : NULL;
     g_autofree char *system = vm_disk_path(vm, "system");
     g_autofree char *data = vm_disk_path(vm, "data");
@@ -35,11 +45,10 @@ static gboolean create(Vm *vm, const Settings *settings, guint64 data_size, User
         return error_set(error, VMCTL_ERROR_EXISTS,
                          "%s belongs to a VM whose record is gone; move it away or run 'vmctl rm'",
                          data);
-    return blank && disk_create(system, image->layer, error) && disk_create(data, blank, error) &&
+    return blank && disk_create(system, layer, error) && disk_create(data, blank, error) &&
            vm_update(vm,
-                     json_pack("{ss s{ss ss} sI}", "kernel", kernel, "disks", "system",
-                               image->layer, "data", blank, "data_disk_size",
-                               (json_int_t)data_size),
+                     json_pack("{ss s{ss ss} sI}", "kernel", kernel, "disks", "system", layer,
+                               "data", blank, "data_disk_size", (json_int_t)data_size),
                      error);
 }
 
@@ -65,6 +74,7 @@ gboolean vm_disks_prepare(Vm *vm, const Settings *settings, User *user, GError *
     if (!vm_has_disks(vm))
         return create(vm, settings, wanted, user, error);
 
+    recipe_mention_change(vm, settings, user);
     guint64 size = (guint64)json_member_int(vm->record, "data_disk_size");
     if (wanted < size) {
         g_autofree char *text = text_format_size(size);

@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "core/shareable.h"
 #include "core/vm-control.h"
+#include "images/base/image.h"
 #include "share/git-repo.h"
 
 #define ID_DIGITS 12
@@ -224,5 +225,10 @@ char *vm_guest_working_folder(const Vm *vm, const char *folder)
     char *path = folder ? vm_guest_path(vm, folder) : NULL;
     if (!path && own)
         path = vm_guest_path(vm, own);
-    return path ? path : g_strdup(g_get_home_dir());
+    if (path)
+        return path;
+    const char *layer = json_member_string(json_object_get(vm->record, "disks"), "system");
+    json_auto_t *image = layer ? image_details(layer, NULL) : NULL;
+    const char *images_own = json_member_string(image, "working_folder");
+    return g_strdup(images_own ? images_own : g_get_home_dir());
 }

@@ -26,5 +26,6 @@ Vm *vm_create_throwaway(const VmTarget *target, const char *image, User *user, G
 /* Where the guest sees the host's @path, or NULL if it does not. The caller owns the result. */
 char *vm_guest_path(const Vm *vm, const char *path);
 
-/* Where a command typed in @folder runs: there, or else in the VM's own folder, or else at home. */
+/* Where a command typed in @folder runs: there, or else in the VM's own folder, or else in its
+ * image's, or else at home. */
 char *vm_guest_working_folder(const Vm *vm, const char *folder);

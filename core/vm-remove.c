@@ -3,6 +3,7 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "core/git-vm.h"
+#include "core/storage.h"
 #include "core/template.h"
 #include "core/vm-life.h"
 
@@ -69,5 +70,8 @@ static json_t *list_orphans(void)
 json_t *vm_prune(User *user, GError **error)
 {
     guint64 freed = vm_collect_leftovers() + templates_collect(PRUNED_TEMPLATE_SECONDS);
+    g_autoptr(GError) failure = NULL;
+    if (!storage_collect(STORAGE_PRUNE, &freed, &failure))
+        user_notice(user, "no image was deleted: %s", failure->message);
     return json_pack("{sI so}", "freed", (json_int_t)freed, "orphans", list_orphans());
 }

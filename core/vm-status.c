@@ -3,6 +3,7 @@
 #include "common/files.h"
 #include "core/bounded-log.h"
 #include "core/machine-args.h"
+#include "core/upgrade.h"
 #include "core/vm-control.h"
 #include "core/vm-disks.h"
 
@@ -40,6 +41,7 @@ static json_t *describe_record(const Vm *vm)
         json_t *value = json_object_get(vm->record, copied[i]);
         json_object_set(status, copied[i], value ? value : json_null());
     }
+    json_object_set_new(status, "outdated", json_boolean(vm_is_outdated(vm)));
     json_object_set_new(status, "disk_used", json_integer(disk_used(vm)));
     return status;
 }

@@ -8,6 +8,7 @@ guest_vmctl_guest_SOURCES = \
 	guest/boot.c guest/boot.h \
 	guest/copy.c $(ARCHIVE_FILES) \
 	guest/identity.c guest/identity.h \
+	guest/init-system.c guest/init-system.h \
 	guest/replug.c guest/replug.h \
 	guest/requests.c guest/requests.h \
 	guest/runner.c guest/runner.h \

@@ -16,6 +16,7 @@ static const struct {
 } applets[] = {
     {"git-sync", applet_git_sync},         {"pack", applet_pack},   {"unpack", applet_unpack},
     {"share-replay", applet_share_replay}, {"shell", applet_shell},
+    {"await-systemd", applet_await_systemd},
 };
 
 /* The best shell that the image has. It is no login shell, since /etc/profile resets PATH. */

@@ -5,4 +5,5 @@
 int applet_pack(int argc, char **argv);
 int applet_unpack(int argc, char **argv);
 int applet_share_replay(int argc, char **argv);
+int applet_await_systemd(int argc, char **argv);
 int applet_shell(int argc, char **argv);

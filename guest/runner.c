@@ -1,6 +1,7 @@
 #include "guest/runner.h"
 
 #include "guest/git-watch.h"
+#include "guest/init-system.h"
 #include "guest/requests.h"
 #include "guest/session.h"
 #include "guest/setup.h"
@@ -26,6 +27,8 @@ static long long flush_time, power_off_time; /* 0: not due */
 
 void runner_begin_shutdown(void)
 {
+    if (init_system_shut_down())
+        return;
     kill(-1, SIGTERM);
     kill(-1, SIGHUP); /* interactive shells ignore SIGTERM */
     kill(-1, SIGCONT);

@@ -2,6 +2,7 @@
 
 #include "guest/git-watch.h"
 #include "guest/identity.h"
+#include "guest/init-system.h"
 #include "guest/replug.h"
 #include "guest/share-mount.h"
 #include "guest/support.h"
@@ -91,7 +92,7 @@ bool setup_machine(WireFields fields)
     return setup_reseed(fields) && replug_push() && enter_root_disk() &&
            guest_mount("/dev/vdb", WIRE_GUEST_DATA, "ext4", MS_NOATIME, DISK_OPTIONS) &&
            grow_data_disk(fields) && git_watch_start() && identity_apply(fields) &&
-           share_mount_all(fields) && setup_files(fields);
+           share_mount_all(fields) && setup_files(fields) && init_system_start(fields);
 }
 
 void setup_flush_disks(void)

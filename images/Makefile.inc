@@ -34,6 +34,7 @@ images_delta_vmctl_inspect_CFLAGS = $(AM_CFLAGS) $(GUESTFS_CFLAGS)
 images_delta_vmctl_inspect_LDADD = $(LDADD) $(GUESTFS_LIBS)
 
 IMAGE_BUILDERS = images/base/vmctl-build-base images/base/vmctl-fetch-kernel \
+	images/base/vmctl-apply-recipe images/base/vmctl-build-image \
 	images/delta/vmctl-make-appliance
 imagescriptdir = $(pkglibexecdir)
 imagescript_SCRIPTS = $(IMAGE_BUILDERS)

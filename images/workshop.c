@@ -137,7 +137,7 @@ gboolean workshop_discard(const char *folder, guint64 *freed, GError **error)
            error_errno(error, "cannot remove %s", folder);
 }
 
-static gboolean make_pipe(int *read_end, int *write_end, GError **error)
+gboolean make_pipe(int *read_end, int *write_end, GError **error)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -147,8 +147,7 @@ static gboolean make_pipe(int *read_end, int *write_end, GError **error)
     return TRUE;
 }
 
-static gboolean watch(GPid pid, int output, const char *program, const WorkshopMeter *meter,
-                      GError **error)
+char *workshop_follow(int output, const WorkshopMeter *meter)
 {
     g_autoptr(GString) tail = g_string_new(NULL);
     double lines = 0;
@@ -163,14 +162,18 @@ static gboolean watch(GPid pid, int output, const char *program, const WorkshopM
         progress_report(meter->progress, meter->step,
                         meter->expected_lines ? MIN(lines / meter->expected_lines, 0.99) : -1);
     } while ((count = TEMP_FAILURE_RETRY(read(output, chunk, sizeof chunk))) > 0);
+    return g_strchomp(text_sanitize_lines(tail->str, tail->len));
+}
 
+static gboolean watch(GPid pid, int output, const char *program, const WorkshopMeter *meter,
+                      GError **error)
+{
+    g_autofree char *shown = workshop_follow(output, meter);
     int status = process_reap(pid, -1);
     if (status == 0)
         return TRUE;
     g_autofree char *name = g_path_get_basename(program);
     g_autofree char *end = process_describe_end(status);
-    g_autofree char *shown = text_sanitize_lines(tail->str, tail->len);
-    g_strchomp(shown);
     /* One line is a program's own account of the cause, which needs no preface. */
     if (*shown && !strchr(shown, '\n'))
         return error_set(error, VMCTL_ERROR_FAILED, "%s", shown);

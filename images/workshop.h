@@ -39,6 +39,12 @@ typedef struct {
     guint expected_lines; /* about how many the program prints; 0 if unknown */
 } WorkshopMeter;
 
+/* Reads a program's @output to its end, and returns the last of it, sanitized. */
+char *workshop_follow(int output, const WorkshopMeter *meter);
+
+/* Both ends are close-on-exec. */
+gboolean make_pipe(int *read_end, int *write_end, GError **error);
+
 /* Runs @argv in the workshop. A failure's message ends with its last lines. @environment is as
  * for g_spawn_async(). */
 gboolean workshop_run(Workshop *workshop, const char *const *argv, char **environment,

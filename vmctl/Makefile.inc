@@ -9,6 +9,7 @@ vmctl_vmctl_SOURCES += \
 	vmctl/verbs-describe.c \
 	vmctl/verbs-doctor.c \
 	vmctl/verbs-files.c \
+	vmctl/verbs-images.c \
 	vmctl/verbs-life.c \
 	vmctl/verbs-settings.c \
 	vmctl/verbs.c

@@ -12,7 +12,8 @@
 static char *format_state(json_t *status)
 {
     return g_strconcat(json_member_string(status, "state"),
-                       json_member_bool(status, "unresponsive") ? " (unresponsive)" : "", NULL);
+                       json_member_bool(status, "unresponsive") ? " (unresponsive)" : "",
+                       json_member_bool(status, "outdated") ? " (outdated)" : "", NULL);
 }
 
 static void print_vms(json_t *all)

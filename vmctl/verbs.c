@@ -7,6 +7,7 @@ extern const Verb verbs_describe[];
 extern const Verb verbs_doctor[];
 extern const Verb verbs_files[];
 extern const Verb verbs_git[];
+extern const Verb verbs_images[];
 extern const Verb verbs_life[];
 extern const Verb verbs_network[];
 extern const Verb verbs_settings[];
@@ -20,12 +21,9 @@ const VerbArea verb_areas[] = {
     {"Life", verbs_describe},
     {"Settings", verbs_settings},
     {"Files", verbs_files},
+    {"Files", verbs_git},
     {"Network", verbs_audit},
     {"Network", verbs_network},
+    {"Images", verbs_images},
     {0},
-    {"Daily", verbs_daily},       {"Life", verbs_life},
-    {"Life", verbs_doctor},       {"Life", verbs_describe},
-    {"Settings", verbs_settings}, {"Files", verbs_files},
-    {"Files", verbs_git},         {"Network", verbs_audit},
-    {"Network", verbs_network},   {0},
 };

@@ -27,6 +27,8 @@
 
 #define WIRE_GUEST_PROGRAM "/run/vmctl/bin/vmctl-guest"
 #define WIRE_GUEST_DATA "/var/lib/vmctl"
+#define WIRE_MODULES_SHARE "modules"
+#define WIRE_GUEST_MODULES "/run/vmctl/shares/" WIRE_MODULES_SHARE
 
 #define WIRE_GUEST_ADDRESS "198.18.0.2"
 #define WIRE_GUEST_NETMASK "255.255.255.252"

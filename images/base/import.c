@@ -105,7 +105,9 @@ static gboolean unpack_blobs(const Import *import, GError **error)
     json_object_set_new(import->details, "digest", json_sprintf(DIGEST_PREFIX "%s", digest));
 
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-    g_strv_builder_add_many(builder, "layers", WORKSHOP_IN_JAIL "/disk.raw", NULL);
+    const char *folder = json_member_string(import->details, "working_folder");
+    g_strv_builder_add_many(builder, "layers", WORKSHOP_IN_JAIL "/disk.raw", folder ? folder : "/",
+                            NULL);
     size_t index;
     json_t *layer;
     json_array_foreach (json_object_get(manifest, "layers"), index, layer) {

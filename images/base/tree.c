@@ -93,6 +93,11 @@ static TreeNode *enter(Tree *tree, TreeNode *folder, const char *path, int *link
     return folder;
 }
 
+gboolean tree_make_folder(Tree *tree, const char *path, GError **error)
+{
+    return enter(tree, tree->root, path, &(int){0}, error) != NULL;
+}
+
 /* The folder that holds @path. *@name, which the caller frees, is "/" for the root itself. */
 static TreeNode *enter_parent(Tree *tree, const char *path, char **name, GError **error)
 {

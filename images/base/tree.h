@@ -46,4 +46,6 @@ void tree_free(Tree *tree);
 /* Applies one entry. *@file is the node that the entry's data belongs to, or NULL. */
 gboolean tree_apply(Tree *tree, struct archive_entry *entry, TreeNode **file, GError **error);
 
+gboolean tree_make_folder(Tree *tree, const char *path, GError **error);
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tree, tree_free)

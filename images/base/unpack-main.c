@@ -2,7 +2,8 @@
  *
  *   vmctl-unpack identify ARCHIVE RESULT   writes "root", "docker-archive" or "oci-archive"
  *   vmctl-unpack root DISK ARCHIVE         fills the empty ext4 DISK from a root tarball
- *   vmctl-unpack layers DISK ARCHIVE...    the same from a container's layers, lowest first
+ *   vmctl-unpack layers DISK FOLDER ARCHIVE...
+ *       the same from a container's layers, lowest first, making its working FOLDER if they do not
  *
  * Each archive is read twice: once to learn the final tree, and once for the contents of the files
  * that are in it. So what a later layer deletes never reaches the disk. */
@@ -90,9 +91,10 @@ static gboolean fill(Job *job, Archive *archive, struct archive_entry *entry, GE
            ext4_writer_fill(job->writer, file, archive, archive_entry_size(entry), error);
 }
 
-static gboolean unpack(const char *disk, char **archives, gboolean whiteouts, GError **error)
+static gboolean unpack(const char *disk, char **archives, const char *working_folder,
+                       GError **error)
 {
-    g_autoptr(Tree) tree = tree_new(whiteouts);
+    g_autoptr(Tree) tree = tree_new(working_folder != NULL);
     g_autoptr(GPtrArray) files = g_ptr_array_new();
     g_autoptr(Ext4Writer) writer = ext4_writer_open(disk, error);
     Job job = {.tree = tree, .writer = writer, .files = files};
@@ -101,7 +103,8 @@ static gboolean unpack(const char *disk, char **archives, gboolean whiteouts, GE
         tree->layer++;
         done = each_entry(&job, *archive, learn, error);
     }
-    done = done && ext4_writer_add_tree(writer, tree, error);
+    done = done && (!working_folder || tree_make_folder(tree, working_folder, error)) &&
+           ext4_writer_add_tree(writer, tree, error);
     for (char **archive = archives; done && *archive; archive++)
         done = each_entry(&job, *archive, fill, error);
     return done && ext4_writer_finish(writer, error);
@@ -120,8 +123,10 @@ int main(int argc, char **argv)
     (void)setlocale(LC_CTYPE, "C.UTF-8");
     if (argc == 4 && g_str_equal(argv[1], "identify"))
         identify(argv[2], argv[3], &error);
-    else if (argc >= 3 && (g_str_equal(argv[1], "root") || g_str_equal(argv[1], "layers")))
-        unpack(argv[2], argv + 3, g_str_equal(argv[1], "layers"), &error);
+    else if (argc == 4 && g_str_equal(argv[1], "root"))
+        unpack(argv[2], argv + 3, NULL, &error);
+    else if (argc >= 4 && g_str_equal(argv[1], "layers"))
+        unpack(argv[2], argv + 4, argv[3], &error);
     else
         error_set(&error, VMCTL_ERROR_INVALID, "this program is run by 'vmctl image import'");
     if (!error)

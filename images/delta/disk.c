@@ -3,10 +3,12 @@
 #include "common/files.h"
 #include "common/paths.h"
 #include "images/delta/ext4.h"
+#include "images/delta/qcow2.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define NO_DATA_BYTES (256 << 10) /* the header and the three tables of an empty top */
 #define BLANK_TOP_LIMIT (16 << 20)
 
 gboolean disk_create(const char *top_path, const char *layer_id, GError **error)
@@ -17,13 +19,24 @@ gboolean disk_create(const char *top_path, const char *layer_id, GError **error)
     return blank && file_replace(top_path, blank, length, error);
 }
 
+/* What is left if the record was moved to another layer and the new top was not yet made. */
+static gboolean is_blank_over_another(const char *path, const struct stat *top,
+                                      const char *layer_id)
+{
+    g_autofree char *expected = qcow2_backing_name(layer_id);
+    Qcow2Header header;
+    return top->st_size <= NO_DATA_BYTES && qcow2_read_header(path, &header, NULL) &&
+           !g_str_equal(header.backing, expected);
+}
+
 gboolean disk_recover(const char *top_path, const char *layer_id, GError **error)
 {
     struct stat top;
     if (stat(top_path, &top) < 0)
         return error_errno(error, "cannot use the disk %s", top_path);
     if (top.st_mode & S_IWUSR)
-        return TRUE;
+        return !is_blank_over_another(top_path, &top, layer_id) ||
+               disk_create(top_path, layer_id, error);
 
     /* Sealing made the top read-only. Whether its ID was then recorded tells which it is now. */
     g_autofree char *path = layer_path(layer_id);

@@ -8,7 +8,7 @@
 gboolean disk_create(const char *top_path, const char *layer_id, GError **error);
 
 /* Call before using a top whose record names @layer_id. Finishes or undoes a layer_seal() or
- * layer_adopt() that was cut short, and otherwise costs one stat(). */
+ * layer_adopt() that was cut short, or a change of the layer under an empty top. */
 gboolean disk_recover(const char *top_path, const char *layer_id, GError **error);
 
 /* The ID of a layer that holds an empty ext4 of @bytes. The caller owns it. */

@@ -14,8 +14,8 @@
 /* The jail holds the chains where their relative backing names lead, and no other file that a
  * forged qcow2 header could name. */
 #define STATE_IN_JAIL "/state"
-#define SYSTEM_IN_JAIL STATE_IN_JAIL "/vms/vm/system"
-#define DATA_IN_JAIL STATE_IN_JAIL "/vms/vm/data"
+#define SYSTEM_IN_JAIL (STATE_IN_JAIL "/vms/vm/system")
+#define DATA_IN_JAIL (STATE_IN_JAIL "/vms/vm/data")
 
 char *inspect_origin(const char *layer, GError **error)
 {

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #define MAGIC 0x514649fb
-#define FEATURE_DATA_FILE (1 << 2)
 
 /* Version 3, big-endian: docs/interop/qcow2 in QEMU's source. */
 typedef struct __attribute__((packed)) {
@@ -17,8 +16,6 @@ typedef struct __attribute__((packed)) {
     guint32 backing_length;
     guint32 cluster_bits;
     guint64 virtual_size;
-    guint8 tables[40];
-    guint64 incompatible_features;
 } StoredHeader;
 
 gboolean qcow2_read_header(const char *path, Qcow2Header *header, GError **error)
@@ -31,9 +28,7 @@ gboolean qcow2_read_header(const char *path, Qcow2Header *header, GError **error
         GUINT32_FROM_BE(stored.magic) != MAGIC || GUINT32_FROM_BE(stored.version) != 3)
         return error_set(error, VMCTL_ERROR_INVALID, "%s is damaged: it is no qcow2 file", path);
 
-    *header = (Qcow2Header){
-        .virtual_size = GUINT64_FROM_BE(stored.virtual_size),
-        .data_file = (GUINT64_FROM_BE(stored.incompatible_features) & FEATURE_DATA_FILE) != 0};
+    *header = (Qcow2Header){.virtual_size = GUINT64_FROM_BE(stored.virtual_size)};
     gsize length = MIN(GUINT32_FROM_BE(stored.backing_length), sizeof header->backing - 1);
     off_t offset = (off_t)GUINT64_FROM_BE(stored.backing_offset);
     return offset == 0 || pread(fd, header->backing, length, offset) == (ssize_t)length ||

@@ -5,8 +5,7 @@
 
 typedef struct {
     guint64 virtual_size;
-    char backing[128];  /* "" if there is none; cut short if it is longer than any of ours */
-    gboolean data_file; /* the header names another file as holding the data */
+    char backing[128]; /* "" if there is none; cut short if it is longer than any of ours */
 } Qcow2Header;
 
 /* QEMU writes a top's header, so believe no more of it than QEMU deserves. */

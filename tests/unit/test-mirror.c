@@ -61,8 +61,8 @@ static void test_proxies(void)
 {
     g_autoptr(Mirror) mirror = load((const char *[]){
         "apt.conf.d/10proxy",
-        "/* a remark */ Acquire { HTTP { Proxy \"http://proxy.example:3142\"; // another\n"
-        "  Proxy::near.example DIRECT; }; };\n",
+        ("/* a remark */ Acquire { HTTP { Proxy \"http://proxy.example:3142\"; // another\n"
+         "  Proxy::near.example DIRECT; }; };\n"),
         "apt.conf.d/20proxy.disabled", "Acquire::http::Proxy \"http://wrong.example\";", NULL});
     g_assert_cmpstr(mirror_proxy(mirror, "http://far.example/d"), ==, "http://proxy.example:3142");
     g_assert_cmpstr(mirror_proxy(mirror, "https://far.example/d"), ==, "http://proxy.example:3142");

@@ -1,0 +1,26 @@
+/* A recipe is what vm.packages, vm.node, vm.python and vm.setup add to an image. A builder makes a
+ * layer of it once, which every VM with the same inputs then starts from. */
+#pragma once
+
+#include "core/user.h"
+#include "core/vm.h"
+
+#define RECIPE_SCRIPT "images/base/vmctl-apply-recipe"
+
+/* The layer that a system disk under @settings starts from, built if need be. Hold layers_hold().
+ */
+char *recipe_layer_ensure(const Settings *settings, User *user, GError **error);
+
+/* The same for the base image with just one @package added, as a tool of vmctl's own. */
+char *recipe_tool_layer_ensure(const char *package, const Settings *settings, User *user,
+                               GError **error);
+
+/* Tells the user if @vm was made from another image or recipe than @settings now ask for. */
+void recipe_mention_change(const Vm *vm, const Settings *settings, User *user);
+
+/* The layers that recipes have made. The caller owns the list. */
+GStrv recipe_layers(void);
+
+/* For the table of settings. */
+gboolean recipe_check_package(const char *text, GError **error);
+gboolean recipe_check_version(const char *text, GError **error);
