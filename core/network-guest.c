@@ -5,6 +5,9 @@
 #define BUNDLE "/run/vmctl/ca-bundle.pem"
 #define NPMRC "/run/vmctl/npmrc"
 
+/* NPMRC takes the place of the base image's /etc/npmrc, by which 'npm install -g' needs no sudo. */
+#define NPM_PREFIX "prefix=${HOME}/.local\n"
+
 /* Most of these replace a client's roots, so the bundle holds the host's as well. */
 static const char *const bundle_variables[] = {
     "SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE",
@@ -15,7 +18,7 @@ void network_guest_files(const char *certificate, const Registries *registries, 
 {
     g_autofree char *roots = trust_load();
     wire_fields_add(fields, "file", BUNDLE "\n%s%s", certificate, roots);
-    wire_fields_add(fields, "file", NPMRC "\n%s", registries->npmrc->str);
+    wire_fields_add(fields, "file", NPMRC "\n" NPM_PREFIX "%s", registries->npmrc->str);
 }
 
 void network_guest_environment(const Registries *registries, WireBuffer *fields)

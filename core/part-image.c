@@ -1,14 +1,23 @@
 /* What the guest has from its image and its kernel: variables, modules, and the choice of init. */
 #include "core/parts.h"
 
+#include "core/shares.h"
 #include "images/base/image.h"
+
+#include <stdlib.h>
 
 static json_t *details;
 
 static gboolean start(Supervisor *supervisor, GError **error)
 {
     json_t *disks = json_object_get(supervisor_vm(supervisor)->record, "disks");
-    return (details = image_details(json_member_string(disks, "system"), error)) != NULL;
+    details = image_details(json_member_string(disks, "system"), error);
+    g_autofree char *modules =
+        details ? realpath(supervisor_boot_set(supervisor)->modules, NULL) : NULL;
+    if (details && !modules)
+        return error_errno(error, "cannot use %s", supervisor_boot_set(supervisor)->modules);
+    Share share = {.name = WIRE_MODULES_SHARE, .host_path = modules, .read_only = TRUE};
+    return details && shares_add(supervisor, &share, error);
 }
 
 static void guest_setup(Supervisor *supervisor, WireBuffer *fields)
@@ -17,17 +26,27 @@ static void guest_setup(Supervisor *supervisor, WireBuffer *fields)
                     settings_text(supervisor_settings(supervisor), "vm.init"));
 }
 
+/* The user, the registries and the trust store are vmctl's, whatever the image had in mind. */
+static gboolean is_set(const WireBuffer *fields, const char *variable)
+{
+    WireFields earlier = wire_fields_of(fields);
+    for (const char *set; (set = wire_fields_next(&earlier, "env"));) {
+        if (strncmp(set, variable, strcspn(variable, "=") + 1) == 0)
+            return TRUE;
+    }
+    return FALSE;
+}
+
 static void environment(Supervisor *supervisor, WireBuffer *fields)
 {
     gsize index;
     json_t *each;
     json_array_foreach (json_object_get(details, "environment"), index, each) {
         const char *variable = json_string_value(each);
-        /* The user is the host's, not the one whom the image had in mind. */
         if (g_str_has_prefix(variable, "PATH="))
             wire_fields_add(fields, "env", "PATH=%s/.local/bin:%s", g_get_home_dir(),
                             variable + strlen("PATH="));
-        else if (!g_str_has_prefix(variable, "HOME=") && !g_str_has_prefix(variable, "USER="))
+        else if (!is_set(fields, variable) || g_str_has_prefix(variable, "LANG="))
             wire_fields_add(fields, "env", "%s", variable);
     }
 }

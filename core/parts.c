@@ -2,11 +2,11 @@
 
 const SupervisorPart *const supervisor_parts[] = {
     &part_identity,
-    &part_image,
     &part_disk_space,
     &part_network,
     &part_git,
     &part_shares,
+    &part_image,
     &part_startup,
     /* Last, so that what the others report as a command ends is still tied to it. */
     &part_audit,

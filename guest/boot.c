@@ -1,5 +1,6 @@
 #include "guest/boot.h"
 
+#include "guest/init-system.h"
 #include "guest/replug.h"
 #include "guest/share-trap.h"
 #include "guest/support.h"
@@ -169,7 +170,8 @@ int boot_prepare(void)
 {
     umask(022);
     if (!mount_kernel_folders() || !load_modules() || !apply_kernel_settings() ||
-        !start_network() || !publish_self() || !share_trap_install() || !replug_prepare())
+        !start_network() || !publish_self() || !init_system_prepare() || !share_trap_install() ||
+        !replug_prepare())
         return -1;
     scrub_free_memory();
     return open_port();

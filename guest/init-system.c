@@ -2,10 +2,13 @@
 
 #include "guest/applets.h"
 #include "guest/identity.h"
+#include "guest/runner.h"
+#include "guest/share-trap.h"
 #include "guest/support.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,6 +23,7 @@
 #define SYSTEMD_SOCKET "/run/systemd/private"
 #define SYSTEMD_POWER_OFF (SIGRTMIN + 4)
 #define UNITS "/run/systemd/system"
+#define GENERATORS "/run/systemd/system-generators"
 #define SERVICE_DATA WIRE_GUEST_DATA "/services"
 #define POLL_INTERVAL_US 50000
 
@@ -36,6 +40,8 @@ static const char *const masked_units[] = {"getty.target",
                                            "systemd-timesyncd.service",
                                            "apt-daily.timer",
                                            "apt-daily-upgrade.timer"};
+
+static sem_t systemd_is_wanted;
 
 /* The kernel is the host's choice and not the image's, so its modules come by a share. */
 static void link_modules(void)
@@ -100,6 +106,10 @@ static bool adjust_units(WireFields fields)
         if (symlink("/dev/null", path) < 0)
             return guest_fail("cannot mask %s", masked_units[i]);
     }
+    /* This one looks for ways to offer SSH, which is the host's to arrange. */
+    if (!guest_make_folders(GENERATORS, 0, 0) ||
+        symlink("/dev/null", GENERATORS "/systemd-ssh-generator") < 0)
+        return guest_fail("cannot mask systemd-ssh-generator");
     /* Docker's socket is as good as root, so it follows vm.sudo. */
     scoped_memory char *socket = guest_format("[Socket]\nSocketUser=%u\n", guest_user.uid);
     return !wire_fields_number(fields, "sudo") ||
@@ -110,12 +120,33 @@ static _Noreturn void become_systemd(void)
 {
     close_range(STDERR_FILENO + 1, ~0U, 0);
     keep_data_folders();
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
     execl(SYSTEMD, SYSTEMD, "--unit=multi-user.target", "--show-status=error", NULL);
     perror("vmctl-guest: cannot run " SYSTEMD);
     _exit(1);
+}
+
+/* The runner's seccomp filter is served by a thread, which neither fork() nor exec() keeps. So both
+ * are done by this thread, which is older than the filter, and the new runner installs its own. */
+static void *hand_over_when_wanted(void *unused)
+{
+    while (sem_wait(&systemd_is_wanted) < 0)
+        continue;
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    pid_t runner = fork();
+    if (runner > 0)
+        become_systemd();
+    if (runner == 0 && share_trap_install())
+        runner_take_over();
+    fprintf(stderr, "vmctl-guest: cannot run commands beside systemd: %s\n", guest_failure());
+    _exit(1);
+}
+
+bool init_system_prepare(void)
+{
+    sem_init(&systemd_is_wanted, 0, 0);
+    return guest_start_thread(hand_over_when_wanted);
 }
 
 bool init_system_start(WireFields fields)
@@ -131,10 +162,11 @@ bool init_system_start(WireFields fields)
 
     if (access(SYSTEMD, X_OK) < 0)
         return guest_fail("vm.init is systemd, which this image lacks; unset it, or add " SYSTEMD);
-    pid_t runner = adjust_units(fields) ? fork() : -1;
-    if (runner > 0)
-        become_systemd();
-    return runner == 0 || guest_fail("cannot start systemd");
+    if (!adjust_units(fields))
+        return false;
+    sem_post(&systemd_is_wanted);
+    for (;;)
+        pause();
 }
 
 static void await_socket(void)

@@ -4,8 +4,11 @@
 
 #include "wire/protocol.h"
 
-/* Called once the machine is set up. If the field "init" is "systemd", PID 1 becomes that, and this
- * returns in a child that goes on as the command runner. */
+/* Called at boot, before share_trap_install(). */
+bool init_system_prepare(void);
+
+/* Called last in setting the machine up. If the field "init" is "systemd", this does not return:
+ * PID 1 becomes systemd, and a child of it takes over as the command runner. */
 bool init_system_start(WireFields fields);
 
 /* Has systemd stop its services and power off. False if this program is the init. */

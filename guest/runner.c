@@ -22,6 +22,7 @@
 
 enum { POLL_PORT, POLL_CHILDREN, POLL_GIT, POLL_SESSIONS };
 
+static int host_port;
 static WireBuffer from_host, to_host;
 static long long flush_time, power_off_time; /* 0: not due */
 
@@ -111,10 +112,9 @@ static int watch_children(void)
     return signals;
 }
 
-void runner_serve(int port)
+static void serve(int port)
 {
     int signals = watch_children();
-    wire_put(&to_host, (WireHeader){.type = WIRE_HELLO, .value = WIRE_VERSION}, NULL);
     for (;;) {
         while (wire_buffer_length(&to_host) && wire_buffer_write(&to_host, port) > 0)
             continue;
@@ -142,4 +142,18 @@ void runner_serve(int port)
             git_watch_report(&to_host);
         session_settle(&to_host);
     }
+}
+
+void runner_serve(int port)
+{
+    host_port = port;
+    wire_put(&to_host, (WireHeader){.type = WIRE_HELLO, .value = WIRE_VERSION}, NULL);
+    serve(port);
+}
+
+void runner_take_over(void)
+{
+    wire_put(&to_host, (WireHeader){.type = WIRE_REPLY}, NULL);
+    if (read_port(host_port))
+        serve(host_port);
 }

@@ -4,5 +4,8 @@
 /* Returns only if the port fails, after guest_fail(). */
 void runner_serve(int port);
 
+/* The same for a child forked during a request, which it answers as done. */
+void runner_take_over(void);
+
 /* Asks every process to end, and powers off once they have or have had their time. */
 void runner_begin_shutdown(void);

@@ -205,17 +205,9 @@ static int install_filter(void)
 bool share_trap_install(void)
 {
     /* The thread starts before the filter, so that its own calls are not trapped. */
-    sigset_t all;
-    sigfillset(&all);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setsigmask_np(&attributes, &all);
     sem_init(&trap.has_listener, 0, 0);
-    pthread_t thread;
-    errno = pthread_create(&thread, &attributes, serve, NULL);
-    pthread_attr_destroy(&attributes);
-    if (errno)
-        return guest_fail("cannot start the thread for guest-only folders");
+    if (!guest_start_thread(serve))
+        return false;
 
     trap.listener = install_filter();
     if (trap.listener < 0)

@@ -37,4 +37,7 @@ bool guest_make_folders(const char *path, uid_t uid, gid_t gid);
 bool guest_mount(const char *source, const char *target, const char *type, unsigned long flags,
                  const char *options);
 
+/* The thread takes no signals. */
+bool guest_start_thread(void *(*run)(void *unused));
+
 long long guest_milliseconds(void);
