@@ -1,6 +1,7 @@
 """The reference, the man pages and the completions, against the program."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -83,3 +84,10 @@ def test_man_page_is_well_formed(home, page, words):
 def test_completion(home, shell, line, candidates):
     offered = home.run(shutil.which(shell), "-c", SHELLS[shell], env={"LINE": line}, timeout=60)
     assert sorted(offered.stdout.split()) == candidates, offered.stderr
+
+
+def test_the_debian_package_names_all_that_the_run_script_installs():
+    implied = {"autoconf", "automake", "gcc", "libc6-dev", "make"}
+    needed = set((sealed.CHECKOUT / "packages/run.txt").read_text().split()) - implied
+    control = (sealed.CHECKOUT / "debian/control").read_text()
+    assert needed - set(re.findall(r"^ ([\w.+-]+)", control, re.MULTILINE)) == set()
