@@ -5,6 +5,14 @@ AC_CONFIG_HEADERS([config.h])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
+dnl Autoconf removes core dumps with "rm -f core ...", which fails on the folder of that name.
+rm() {
+  case "$[]1 $[]2" in
+    "-f core") shift 2; command rm -f "$[]@" ;;
+    *) command rm "$[]@" ;;
+  esac
+}
+
 AC_PROG_CC
 AC_USE_SYSTEM_EXTENSIONS
 AM_PROG_AR

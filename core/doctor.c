@@ -6,6 +6,7 @@
 #include "common/process.h"
 #include "common/text.h"
 #include "core/accelerator.h"
+#include "gateway/gateway.h"
 #include "systemd/unit.h"
 
 #include <errno.h>
@@ -179,6 +180,26 @@ static Result check_tap(Finding *finding)
                     "cannot make one with /dev/net/tun: %s", g_strerror(number));
 }
 
+static void ignore_event(const char *kind, json_t *fields, void *unused)
+{
+}
+
+static Result check_gateway(Finding *finding)
+{
+    g_autoptr(GError) error = NULL;
+    g_autofree char *folder = g_dir_make_tmp("vmctl-doctor-XXXXXX", &error);
+    Gateway *gateway = folder ? gateway_start(folder, ignore_event, NULL, &error) : NULL;
+    gboolean works = gateway && gateway_await_ready(gateway, &error);
+    g_clear_pointer(&gateway, gateway_free);
+    if (folder)
+        folder_remove_tree(folder, NULL);
+    if (works)
+        return conclude(finding, RESULT_OK, NULL, "ran behind nftables rules of its own");
+    const char *modules = "sudo modprobe --all nf_tables nft_tproxy nft_reject_inet";
+    return conclude_from(finding, RESULT_FAILED,
+                         error_is(error, VMCTL_ERROR_NOT_FOUND) ? NULL : modules, error);
+}
+
 static Result check_accelerator(Finding *finding)
 {
     if (accelerator_has_kvm())
@@ -300,30 +321,34 @@ static Result check_systemd(Finding *finding)
 static const struct {
     const char *name;
     Result (*run)(Finding *finding);
-    gboolean needs_namespaces;
+    const char *needs; /* an earlier check, without which this one would only fail the same way */
 } checks[] = {
-    {"namespaces", check_namespaces, FALSE},
-    {"qemu", check_qemu, TRUE},
-    {"tap", check_tap, TRUE},
-    {"programs", check_programs, FALSE},
-    {"subordinate-ids", check_subordinate_ids, TRUE},
-    {"state-folder", check_state, FALSE},
-    {"file-events", check_file_events, FALSE},
-    {"accelerator", check_accelerator, FALSE},
-    {"systemd", check_systemd, FALSE},
+    {"namespaces", check_namespaces, NULL},
+    {"qemu", check_qemu, "namespaces"},
+    {"tap", check_tap, "namespaces"},
+    {"gateway", check_gateway, "tap"},
+    {"programs", check_programs, NULL},
+    {"subordinate-ids", check_subordinate_ids, "namespaces"},
+    {"state-folder", check_state, NULL},
+    {"file-events", check_file_events, NULL},
+    {"accelerator", check_accelerator, NULL},
+    {"systemd", check_systemd, NULL},
 };
 
 json_t *doctor_examine(void)
 {
     static const char *const result_names[] = {"ok", "warning", "failed"};
     json_t *findings = json_array();
-    gboolean has_namespaces = FALSE;
+    g_autoptr(GHashTable) passed = g_hash_table_new(g_str_hash, g_str_equal);
     for (gsize i = 0; i < G_N_ELEMENTS(checks); i++) {
         Finding finding = {0};
-        Result result = checks[i].needs_namespaces && !has_namespaces
-                            ? conclude(&finding, RESULT_WARNING, NULL, "not tried: no namespaces")
-                            : checks[i].run(&finding);
-        has_namespaces |= checks[i].run == check_namespaces && result == RESULT_OK;
+        const char *needs = checks[i].needs;
+        Result result =
+            needs && !g_hash_table_contains(passed, needs)
+                ? conclude(&finding, RESULT_WARNING, NULL, "not tried without %s", needs)
+                : checks[i].run(&finding);
+        if (result == RESULT_OK)
+            g_hash_table_add(passed, (gpointer)checks[i].name);
         g_autofree char *raw_detail = finding.detail;
         g_autofree char *remedy = finding.remedy;
         g_autofree char *detail = g_utf8_make_valid(raw_detail, -1);

@@ -54,6 +54,7 @@ def test_this_host_is_fit(home):
         ("mount --bind /dev/null /usr/bin/qemu-system-x86_64", "qemu", "qemu-system-x86"),
         ("mount -t tmpfs none /usr/share/qemu", "qemu", "qemu-system-x86"),
         ("mount -t tmpfs none /dev/net", "tap", "modprobe tun"),
+        (f"mount --bind /dev/null {sealed.BUILD}/gateway/vmctl-firewall", "gateway", "install"),
         ("mount --bind /dev/null /usr/bin/qemu-img", "programs", "install qemu-utils"),
         ("mount --bind /dev/null /etc/subuid", "subordinate-ids", "usermod"),
         ('mount --bind -o ro "$HOME" "$HOME"', "state-folder", "VMCTL_HOME"),
