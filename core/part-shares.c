@@ -11,7 +11,6 @@
 typedef struct {
     Share share;        /* owns what it points to */
     gboolean is_listed; /* in the record, rather than added by another part */
-    gboolean is_mounted;
     dev_t device;
     ino_t inode;
 } Served;
@@ -19,7 +18,7 @@ typedef struct {
 static FileServer *server;
 static GPtrArray *served;
 static GHashTable *extra_rules; /* by host path */
-static WireBuffer unmounts;     /* "unshare" fields that the guest has not been sent */
+static gboolean has_new_mounts; /* since the guest was last told */
 static json_t *guest_only;      /* the setting as the guest has it; NULL until it is set up */
 
 static void served_free(gpointer data)
@@ -42,22 +41,10 @@ static Served *find_served(const char *name)
     return NULL;
 }
 
-/* Mounting or unmounting a share takes the mounts beneath it out of sight. */
-static void unmount_beneath(const char *guest_path)
-{
-    for (guint i = served->len; guest_path && i-- > 0;) {
-        Served *entry = served->pdata[i];
-        if (entry->is_mounted && path_is_within(entry->share.guest_path, guest_path)) {
-            wire_fields_add(&unmounts, "unshare", "%s", entry->share.guest_path);
-            entry->is_mounted = FALSE;
-        }
-    }
-}
-
 static void withdraw(Served *entry)
 {
     file_server_remove_share(server, entry->share.name, NULL);
-    unmount_beneath(entry->share.guest_path);
+    has_new_mounts |= entry->share.guest_path != NULL;
     g_ptr_array_remove(served, entry);
 }
 
@@ -92,11 +79,9 @@ static gboolean serve(const Share *share, gboolean is_listed, GError **error)
     entry = g_new(Served, 1);
     *entry = (Served){{g_strdup(share->name), g_strdup(share->host_path),
                        g_strdup(share->guest_path), share->read_only, rules, share->undo_budget},
-                      is_listed,
-                      FALSE,
-                      status.st_dev,
+                      is_listed, status.st_dev,
                       status.st_ino};
-    unmount_beneath(share->guest_path);
+    has_new_mounts |= share->guest_path != NULL;
     g_ptr_array_add(served, entry);
     g_ptr_array_sort(served, compare_guest_paths);
     return TRUE;
@@ -199,22 +184,18 @@ static const char *mount_mode(Supervisor *supervisor, const Served *entry)
 
 static void add_mount_fields(Supervisor *supervisor, WireBuffer *fields)
 {
-    if (guest_only)
-        wire_buffer_append(fields, wire_buffer_front(&unmounts), wire_buffer_length(&unmounts));
-    wire_buffer_clear(&unmounts);
     for (guint i = 0; i < served->len; i++) {
         Served *entry = served->pdata[i];
-        if (entry->is_mounted || !entry->share.guest_path)
-            continue;
+        if (entry->share.guest_path)
         wire_fields_add(fields, "share", "%s %s %s", entry->share.name,
                         mount_mode(supervisor, entry), entry->share.guest_path);
-        entry->is_mounted = TRUE;
     }
     g_auto(GStrv) patterns = settings_list(supervisor_settings(supervisor), "share.guest-only");
     for (GStrv pattern = patterns; *pattern; pattern++) {
         g_autofree char *glob = share_rules_last_glob(*pattern);
         wire_fields_add(fields, "guest-only", "%s", glob);
     }
+    has_new_mounts = FALSE;
     json_decref(guest_only);
     guest_only = json_incref(settings_value(supervisor_settings(supervisor), "share.guest-only"));
 }
@@ -226,20 +207,17 @@ static void on_mounted(const GError *error, void *supervisor)
     supervisor_release(supervisor);
 }
 
+/* A paused guest does not answer, so it is not asked for nothing. */
 static void tell_guest(Supervisor *supervisor)
 {
-    if (!guest_only)
+    json_t *setting = settings_value(supervisor_settings(supervisor), "share.guest-only");
+    if (!guest_only || (!has_new_mounts && json_equal(guest_only, setting)))
         return;
-    json_auto_t *earlier = json_incref(guest_only);
     WireBuffer fields = {0};
     add_mount_fields(supervisor, &fields);
-    /* A paused guest does not answer, so it is not asked for nothing. */
-    if (!json_equal(earlier, guest_only) || wire_fields_get(wire_fields_of(&fields), "share") ||
-        wire_fields_get(wire_fields_of(&fields), "unshare")) {
-        supervisor_hold(supervisor);
-        guest_port_request(supervisor_guest_port(supervisor), "mount-shares", &fields, on_mounted,
-                           supervisor);
-    }
+    supervisor_hold(supervisor);
+    guest_port_request(supervisor_guest_port(supervisor), "mount-shares", &fields, on_mounted,
+                       supervisor);
     wire_buffer_clear(&fields);
 }
 

@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -17,7 +18,16 @@
 
 #define OVERLAYS WIRE_GUEST_DATA "/overlays"
 
-static bool is_mounted;
+static bool has_top;
+static WireBuffer mounted; /* the "share" fields that are in force */
+
+/* A field's path follows its second space. */
+static const char *path_of(const char *share)
+{
+    const char *space = strchr(share, ' ');
+    space = space ? strchr(space + 1, ' ') : NULL;
+    return space ? space + 1 : "";
+}
 
 static bool mount_overlay(const char *name, const char *source, const char *path)
 {
@@ -29,28 +39,26 @@ static bool mount_overlay(const char *name, const char *source, const char *path
            guest_make_folders(work, 0, 0) && guest_mount("overlay", path, "overlay", 0, options);
 }
 
-static bool mount_share(const char *field)
+static bool mount_share(const char *share)
 {
     char name[64];
     char mode[16];
-    int path_offset = 0;
     errno = EINVAL;
-    if (sscanf(field, "%63s %15s %n", name, mode, &path_offset) != 2)
+    if (sscanf(share, "%63s %15s", name, mode) != 2)
         return guest_fail("cannot read a share");
-    const char *path = field + path_offset;
+    const char *path = path_of(share);
     scoped_memory char *source = guest_format(SHARE_MOUNT_TOP "/%s", name);
     if (!guest_make_folders(path, guest_user.uid, guest_user.gid))
         return false;
     /* The name may be cached from an earlier share; trying to make it has it looked up again. */
-    if (is_mounted)
+    if (has_top)
         mkdir(source, 0);
     if (strcmp(mode, "overlay") == 0)
         return mount_overlay(name, source, path);
     /* The file server refuses writes anyway; this lets programs see that beforehand. */
+    unsigned long read_only = MS_REMOUNT | MS_BIND | MS_RDONLY | SHARE_MOUNT_FLAGS;
     return guest_mount(source, path, NULL, MS_BIND, NULL) &&
-           (strcmp(mode, "read-only") != 0 ||
-            guest_mount(NULL, path, NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | SHARE_MOUNT_FLAGS,
-                        NULL));
+           (strcmp(mode, "read-only") != 0 || guest_mount(NULL, path, NULL, read_only, NULL));
 }
 
 /* The mount point goes too, unless it is a folder of another share's. */
@@ -62,22 +70,82 @@ static void unmount_share(const char *path)
         rmdir(path);
 }
 
+/* Asks the file server, which may have dropped the share and taken up another of its name. */
+static bool is_live_mount(const char *path)
+{
+    struct statx status;
+    return statx(AT_FDCWD, path, AT_STATX_FORCE_SYNC, STATX_MTIME, &status) == 0 &&
+           (status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
+static bool has_share(WireFields fields, const char *wanted)
+{
+    const char *share;
+    while ((share = wire_fields_next(&fields, "share")) && strcmp(share, wanted) != 0)
+        continue;
+    return share != NULL;
+}
+
+/* Whether @path is, or lies beneath, the path of one of the shares. */
+static bool is_within(WireFields fields, const char *path)
+{
+    for (const char *share; (share = wire_fields_next(&fields, "share"));) {
+        size_t length = strlen(path_of(share));
+        if (strncmp(path, path_of(share), length) == 0 && (!path[length] || path[length] == '/'))
+            return true;
+    }
+    return false;
+}
+
+/* The shares that come or go. Those beneath them must be mounted anew; no other is touched. */
+static void find_changes(WireFields wanted, WireBuffer *changes)
+{
+    WireFields rest = wire_fields_of(&mounted);
+    for (const char *share; (share = wire_fields_next(&rest, "share"));) {
+        if (!has_share(wanted, share) || !is_live_mount(path_of(share)))
+            wire_fields_add(changes, "share", "%s", share);
+    }
+    for (const char *share; (share = wire_fields_next(&wanted, "share"));) {
+        if (!has_share(wire_fields_of(&mounted), share))
+            wire_fields_add(changes, "share", "%s", share);
+    }
+}
+
+static void unmount_changed(WireFields changes)
+{
+    scoped_memory const char **shares = wire_fields_list(wire_fields_of(&mounted), "share");
+    size_t count = 0;
+    while (shares[count])
+        count++;
+    while (count-- > 0) {
+        if (is_within(changes, path_of(shares[count])))
+            unmount_share(path_of(shares[count]));
+    }
+}
+
 bool share_mount_all(WireFields fields)
 {
-    if (!is_mounted && !guest_mount("vmctl", SHARE_MOUNT_TOP, "virtiofs", SHARE_MOUNT_FLAGS, NULL))
+    if (!has_top && !guest_mount("vmctl", SHARE_MOUNT_TOP, "virtiofs", SHARE_MOUNT_FLAGS, NULL))
         return false;
     share_trap_configure(fields);
 
-    WireFields rest = fields;
-    for (const char *path; (path = wire_fields_next(&rest, "unshare"));)
-        unmount_share(path);
+    WireBuffer changes = {0};
+    find_changes(fields, &changes);
+    unmount_changed(wire_fields_of(&changes));
+    wire_buffer_clear(&mounted);
     bool is_complete = true;
-    for (const char *field; (field = wire_fields_next(&fields, "share"));)
-        is_complete &= mount_share(field);
+    for (const char *share; (share = wire_fields_next(&fields, "share"));) {
+        if (!is_within(wire_fields_of(&changes), path_of(share)) || mount_share(share))
+            wire_fields_add(&mounted, "share", "%s", share);
+        else
+            is_complete = false;
+    }
+    wire_buffer_clear(&changes);
+
     share_own_mount_all();
-    struct statx top;
-    if (is_mounted)
-        statx(AT_FDCWD, SHARE_MOUNT_TOP, AT_STATX_FORCE_SYNC, STATX_MTIME, &top);
-    is_mounted = true;
+    /* This refreshes the cached list of shares. */
+    if (has_top)
+        is_live_mount(SHARE_MOUNT_TOP);
+    has_top = true;
     return is_complete;
 }

@@ -7,7 +7,7 @@
 #define SHARE_MOUNT_TOP "/run/vmctl/shares"
 #define SHARE_MOUNT_FLAGS (MS_NOSUID | MS_NODEV)
 
-/* Unmounts the guest path in each field "unshare". Mounts each field "share": its name, "bind",
- * "read-only" or "overlay", and its guest path, between spaces. Then brings guest-only folders in
- * line with the fields "guest-only" (share-trap.h). */
+/* Makes the fields "share" the shares that are mounted. Each holds a name, "bind", "read-only" or
+ * "overlay", and a guest path, between spaces, and comes before those beneath it. Then brings
+ * guest-only folders in line with the fields "guest-only" (share-trap.h). */
 bool share_mount_all(WireFields fields);

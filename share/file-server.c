@@ -15,6 +15,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define SAVE_TIMEOUT_MS 60000
+
 struct FileServer {
     GPid pid;
     Link *link;
@@ -182,4 +184,30 @@ gint64 file_server_sync(FileServer *server)
     json_int_t id = ++server->last_sync;
     json_t *message = json_pack("{ss sI}", "command", "sync", "id", id);
     return link_send(server->link, message, NULL) ? id : 0;
+}
+
+gboolean file_server_save(FileServer *server, const char *path, GError **error)
+{
+    auto_fd file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (file < 0)
+        return error_errno(error, "cannot write %s", path);
+    if (!command(server, "save", json_object(), file, error))
+        return FALSE;
+    for (;;) {
+        json_auto_t *event = link_receive(server->link, SAVE_TIMEOUT_MS, error);
+        if (!event)
+            return FALSE;
+        if (g_strcmp0(json_member_string(event, "event"), "saved") == 0) {
+            errno = (int)json_member_int(event, "errno");
+            return errno == 0 || error_errno(error, "cannot write %s", path);
+        }
+        on_message(server->link, event, server);
+    }
+}
+
+gboolean file_server_load(FileServer *server, const char *path, GError **error)
+{
+    auto_fd file = open(path, O_RDONLY | O_CLOEXEC);
+    return file < 0 ? error_errno(error, "cannot read %s", path)
+                    : command(server, "load", json_object(), file, error);
 }

@@ -1,5 +1,5 @@
 /* The supervisor's handle on vmctl-virtiofsd, the jailed process that serves every share of a VM.
- * share/server/main.c describes the server. No call here waits for an answer from it. */
+ * share/server/main.c describes the server. */
 #pragma once
 
 #include "share/rules.h"
@@ -50,5 +50,13 @@ gboolean file_server_attach_replay(FileServer *server, int fd, GError **error);
 /* Asks for a "synced" event once the guest sees all that the host has changed so far, and starts
  * a new undo batch. Returns the event's id, or 0 if the server has gone. */
 gint64 file_server_sync(FileServer *server);
+
+/* Writes to @path what the memory of the guest, which must be stopped, refers to. This call alone
+ * waits for the server. */
+gboolean file_server_save(FileServer *server, const char *path, GError **error);
+
+/* Must come before any share is added. Shares then carry on under their names, even from other
+ * folders, and everything in them counts as changed by the host. */
+gboolean file_server_load(FileServer *server, const char *path, GError **error);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(FileServer, file_server_free)

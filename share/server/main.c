@@ -9,6 +9,7 @@
  *   keeper.c, journal.c         what it did change, for undo and review
  *   watcher.c, replay.c,        what the host changed, for the guest's caches and watchers
  *   pretend.c
+ *   saved.c                     what the guest knows, across a snapshot
  *
  * There is one thread, so nothing that a guest does comes between a check and its use. */
 #include "common/files.h"
@@ -18,9 +19,11 @@
 #include "share/server/keeper.h"
 #include "share/server/replay.h"
 #include "share/server/request.h"
+#include "share/server/saved.h"
 #include "share/server/vhost-user.h"
 #include "share/store.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>
@@ -67,9 +70,26 @@ static gboolean run_update(Server *server, const json_t *message, GError **error
 
 static gboolean run_add(Server *server, const json_t *message, GError **error)
 {
-    return export_add(server->tree, json_member_string(message, "name"), link_take_fd(server->link),
-                      server->store, json_member_bool(message, "read_only"), error) &&
-           run_update(server, message, error);
+    Export *export = export_add(server->tree, json_member_string(message, "name"), link_take_fd(server->link),
+                      server->store, json_member_bool(message, "read_only"), error);
+    if (!export || !run_update(server, message, error))
+        return FALSE;
+    saved_restore(export);
+    return TRUE;
+}
+
+static gboolean run_save(Server *server, const json_t *message, GError **error)
+{
+    auto_fd file = link_take_fd(server->link);
+    int failure = saved_write(server->tree, file) ? 0 : errno;
+    send_event(json_pack("{ss si}", "event", "saved", "errno", failure), server);
+    return TRUE;
+}
+
+static gboolean run_load(Server *server, const json_t *message, GError **error)
+{
+    auto_fd file = link_take_fd(server->link);
+    return saved_load(server->tree, file, error);
 }
 
 static gboolean run_remove(Server *server, const json_t *message, GError **error)
@@ -103,7 +123,7 @@ static const struct {
     gboolean (*run)(Server *server, const json_t *message, GError **error);
 } commands[] = {
     {"connect", run_connect}, {"add", run_add},       {"update", run_update},
-    {"remove", run_remove},   {"replay", run_replay}, {"sync", run_sync},
+    {"remove", run_remove},   {"replay", run_replay}, {"sync", run_sync}, {"save", run_save}, {"load", run_load},
 };
 
 static void on_command(Link *link, json_t *message, void *data)

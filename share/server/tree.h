@@ -78,6 +78,7 @@ struct Tree {
     GHashTable *nodes_by_identity;
     GHashTable *nodes_by_name;
     GHashTable *handles;
+    GHashTable *saved; /* share name -> GBytes; see saved.h */
     guint64 last_id;
     guint64 first_device;
     guint handle_limit;
