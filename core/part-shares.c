@@ -79,7 +79,8 @@ static gboolean serve(const Share *share, gboolean is_listed, GError **error)
     entry = g_new(Served, 1);
     *entry = (Served){{g_strdup(share->name), g_strdup(share->host_path),
                        g_strdup(share->guest_path), share->read_only, rules, share->undo_budget},
-                      is_listed, status.st_dev,
+                      is_listed,
+                      status.st_dev,
                       status.st_ino};
     has_new_mounts |= share->guest_path != NULL;
     g_ptr_array_add(served, entry);
@@ -187,8 +188,8 @@ static void add_mount_fields(Supervisor *supervisor, WireBuffer *fields)
     for (guint i = 0; i < served->len; i++) {
         Served *entry = served->pdata[i];
         if (entry->share.guest_path)
-        wire_fields_add(fields, "share", "%s %s %s", entry->share.name,
-                        mount_mode(supervisor, entry), entry->share.guest_path);
+            wire_fields_add(fields, "share", "%s %s %s", entry->share.name,
+                            mount_mode(supervisor, entry), entry->share.guest_path);
     }
     g_auto(GStrv) patterns = settings_list(supervisor_settings(supervisor), "share.guest-only");
     for (GStrv pattern = patterns; *pattern; pattern++) {

@@ -32,3 +32,6 @@ share_libserver_a_SOURCES = \
 pkglibexec_PROGRAMS += share/vmctl-virtiofsd
 share_vmctl_virtiofsd_SOURCES = share/server/main.c share/server/confine.c share/server/confine.h
 share_vmctl_virtiofsd_LDADD = share/libserver.a $(LDADD)
+
+check_PROGRAMS += tests/unit/test-share
+tests_unit_test_share_LDADD = share/libserver.a $(LDADD)

@@ -70,8 +70,9 @@ static gboolean run_update(Server *server, const json_t *message, GError **error
 
 static gboolean run_add(Server *server, const json_t *message, GError **error)
 {
-    Export *export = export_add(server->tree, json_member_string(message, "name"), link_take_fd(server->link),
-                      server->store, json_member_bool(message, "read_only"), error);
+    Export *export =
+        export_add(server->tree, json_member_string(message, "name"), link_take_fd(server->link),
+                   server->store, json_member_bool(message, "read_only"), error);
     if (!export || !run_update(server, message, error))
         return FALSE;
     saved_restore(export);
@@ -122,8 +123,8 @@ static const struct {
     const char *name;
     gboolean (*run)(Server *server, const json_t *message, GError **error);
 } commands[] = {
-    {"connect", run_connect}, {"add", run_add},       {"update", run_update},
-    {"remove", run_remove},   {"replay", run_replay}, {"sync", run_sync}, {"save", run_save}, {"load", run_load},
+    {"connect", run_connect}, {"add", run_add},   {"update", run_update}, {"remove", run_remove},
+    {"replay", run_replay},   {"sync", run_sync}, {"save", run_save},     {"load", run_load},
 };
 
 static void on_command(Link *link, json_t *message, void *data)

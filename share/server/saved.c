@@ -33,9 +33,10 @@ static void add_node(GString *bytes, GHashTable *added, Node *node)
     if (!g_hash_table_add(added, node))
         return;
     add_node(bytes, added, node->parent);
-    add_record(bytes,
-               (Record){node->id, node->parent->id, node->lookups, node->stamp, node->identity.type, 0},
-               node->name);
+    add_record(
+        bytes,
+        (Record){node->id, node->parent->id, node->lookups, node->stamp, node->identity.type, 0},
+        node->name);
 }
 
 static GString *records_of(Export *export)
@@ -190,7 +191,8 @@ void saved_restore(Export *export)
     GBytes *bytes = g_hash_table_lookup(tree->saved, export->name);
     Reader reader = bytes ? reader_of(bytes) : (Reader){0};
     Record record;
-    for (const char *name; take(&reader, &record, sizeof record) && (name = take_string(&reader));) {
+    for (const char *name;
+         take(&reader, &record, sizeof record) && (name = take_string(&reader));) {
         Node *parent = tree_node(tree, record.parent);
         if (tree_node(tree, record.id) || tree_handle(tree, record.id))
             continue;

@@ -51,7 +51,8 @@ Tree *tree_new(guint watch_limit, guint handle_limit, TreeEventFunc on_event, vo
     tree->nodes_by_identity = g_hash_table_new(hash_by_identity, equal_by_identity);
     tree->nodes_by_name = g_hash_table_new(hash_by_name, equal_by_name);
     tree->handles = g_hash_table_new(g_int64_hash, g_int64_equal);
-    tree->saved = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_bytes_unref);
+    tree->saved =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_bytes_unref);
     tree->last_id = FUSE_ROOT_ID;
     tree->handle_limit = handle_limit;
     tree->uid = getuid();
