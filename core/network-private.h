@@ -21,7 +21,6 @@ char *network_describe_target(const Target *target);
 void network_notices_record(const char *kind, const json_t *fields);
 void network_notices_show(Supervisor *supervisor, Command *command);
 void network_notices_tick(Supervisor *supervisor);
-void network_notify_desktop(Supervisor *supervisor, const char *happening, const char *text);
 
 /* network-questions.c: what ask rules are holding. */
 void network_questions_add(Supervisor *supervisor, json_t *fields);

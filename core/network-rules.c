@@ -3,6 +3,7 @@
 #include "common/text.h"
 #include "core/config.h"
 #include "core/network-private.h"
+#include "core/ports.h"
 #include "core/vm-control.h"
 #include "gateway/trust.h"
 
@@ -46,8 +47,9 @@ json_t *network_config(const Settings *settings, const Registries *registries)
         json_pack("{ss so sO}", "profile", settings_text(settings, "network.profile"), "registries",
                   registries_to_json(registries), "proxy", registries->proxy);
     for (RuleAction action = 0; action < RULE_ACTION_COUNT; action++)
-        json_object_set(config, rule_action_name(action),
-                        settings_value(settings, setting_names[action]));
+        json_object_set_new(config, rule_action_name(action),
+                            json_copy(settings_value(settings, setting_names[action])));
+    ports_add_host_rules(settings, json_object_get(config, rule_action_name(RULE_ALLOW)));
     return config;
 }
 

@@ -1,6 +1,7 @@
 /* What other parts may ask of the network. Its events reach them through their audit hook. */
 #pragma once
 
+#include "core/supervisor.h"
 #include "gateway/gateway.h"
 #include "gateway/registries.h"
 
@@ -17,3 +18,6 @@ void part_network_reply(gint64 id, json_t *result);
 
 /* The host's registries. Until the guest is set up, lines may be added to their npmrc. */
 Registries *part_network_registries(void);
+
+/* Shows "vmctl: VM HAPPENING" and @text on the user's desktop, if there is one. */
+void network_notify_desktop(Supervisor *supervisor, const char *happening, const char *text);

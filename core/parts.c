@@ -6,6 +6,7 @@ const SupervisorPart *const supervisor_parts[] = {
     &part_network,
     &part_git,
     &part_shares,
+    &part_ports,
     &part_image,
     &part_startup,
     /* Last, so that what the others report as a command ends is still tied to it. */

@@ -13,6 +13,7 @@ extern const SupervisorPart part_network;
 extern const SupervisorPart part_git;
 extern const SupervisorPart part_shares;
 extern const SupervisorPart part_disk_space;
+extern const SupervisorPart part_ports;
 extern const SupervisorPart part_audit;
 
 /* What QEMU is joined to. The tap is borrowed; the socket is the caller's. */

@@ -4,6 +4,7 @@
 #include "images/base/image.h"
 
 #include "core/network.h"
+#include "core/ports.h"
 
 #define MIB ((gint64)1 << 20)
 #define GIB ((gint64)1 << 30)
@@ -62,6 +63,12 @@ const Setting settings_table[] = {
      .check = network_check_ask_rule},
     {"network.deny", SETTING_LIST, "", "Rules for what the guest may never reach",
      .check = network_check_deny_rule},
+
+    {"ports.publish", SETTING_LIST, "",
+     "Ports of the guest on the host's loopback, as [HOST:]GUEST", .check = ports_check,
+     .is_withheld = TRUE},
+    {"ports.from-host", SETTING_LIST, "",
+     "Ports of the host on the guest's loopback, as HOST[:GUEST]", .check = ports_check},
 
     {0},
 };

@@ -234,6 +234,22 @@ Settings *settings_load_for_sandbox(json_t *own, GError **error)
     return load(NULL, own, TRUE, error);
 }
 
+void settings_withhold(json_t *trusted, json_t *own)
+{
+    g_autoptr(Settings) inherited = settings_load(trusted, NULL, NULL);
+    for (const Setting *setting = settings_table; setting->name; setting++) {
+        if (!setting->is_withheld)
+            continue;
+        json_object_del(own, setting->name);
+        json_t *value = inherited ? settings_value(inherited, setting->name) : NULL;
+        g_autoptr(GString) text = g_string_new(NULL);
+        for (gsize i = 0; i < json_array_size(value); i++)
+            g_string_append_printf(text, "!%s; ", json_string_value(json_array_get(value, i)));
+        if (text->len || json_string_length(value))
+            json_object_set_new(own, setting->name, json_string(text->str));
+    }
+}
+
 void settings_free(Settings *settings)
 {
     json_decref(settings->entries);

@@ -28,6 +28,7 @@ typedef struct {
     gint64 minimum, maximum; /* of a number or size */
     gboolean needs_restart;  /* a running VM keeps the old value */
     gboolean needs_upgrade;  /* a VM that has its disks keeps the old value */
+    gboolean is_withheld;    /* from a VM that is made from another; a text or a list */
     /* Optional: checks a text, or each entry of a list. */
     gboolean (*check)(const char *text, GError **error);
 } Setting;
@@ -49,6 +50,9 @@ Settings *settings_load(json_t *trusted, json_t *own, GError **error);
 /* The same, but of the user's file only what sizes a VM or restricts it counts. */
 Settings *settings_load_for_sandbox(json_t *own, GError **error);
 void settings_free(Settings *settings);
+
+/* Changes @own, the last layer of a VM made from another, so that what is withheld is empty. */
+void settings_withhold(json_t *trusted, json_t *own);
 
 /* Asking for a name that is not in the table is a programming error. Results are borrowed. */
 json_t *settings_value(const Settings *settings, const char *name);

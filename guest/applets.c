@@ -2,6 +2,7 @@
 
 #include "guest/boot.h"
 #include "guest/git-sync.h"
+#include "guest/ports.h"
 #include "guest/runner.h"
 #include "guest/support.h"
 #include "wire/protocol.h"
@@ -17,6 +18,8 @@ static const struct {
     {"git-sync", applet_git_sync},         {"pack", applet_pack},   {"unpack", applet_unpack},
     {"share-replay", applet_share_replay}, {"shell", applet_shell},
     {"await-systemd", applet_await_systemd},
+    {"port-connect", applet_port_connect},
+    {"port-listen", applet_port_listen},
 };
 
 /* The best shell that the image has. It is no login shell, since /etc/profile resets PATH. */

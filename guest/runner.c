@@ -2,6 +2,7 @@
 
 #include "guest/git-watch.h"
 #include "guest/init-system.h"
+#include "guest/ports.h"
 #include "guest/requests.h"
 #include "guest/session.h"
 #include "guest/setup.h"
@@ -39,6 +40,9 @@ void runner_begin_shutdown(void)
 static void answer_request(WireFields fields)
 {
     const char *failure = requests_handle(fields) ? "" : guest_failure();
+    /* A ping wakes an idle guest anyway. */
+    if (!*failure && strcmp(wire_fields_get(fields, "request"), "ping") == 0)
+        ports_report_listeners(&to_host);
     wire_put(&to_host, (WireHeader){.type = WIRE_REPLY, .length = strlen(failure)}, failure);
 }
 

@@ -10,6 +10,7 @@ extern const Verb verbs_git[];
 extern const Verb verbs_images[];
 extern const Verb verbs_life[];
 extern const Verb verbs_network[];
+extern const Verb verbs_ports[];
 extern const Verb verbs_settings[];
 
 /* In the order of the help. */
@@ -22,8 +23,9 @@ const VerbArea verb_areas[] = {
     {"Settings", verbs_settings},
     {"Files", verbs_files},
     {"Files", verbs_git},
-    {"Network", verbs_audit},
     {"Network", verbs_network},
+    {"Network", verbs_audit},
+    {"Network", verbs_ports},
     {"Images", verbs_images},
     {0},
 };

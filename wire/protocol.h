@@ -36,6 +36,12 @@
 #define WIRE_GATEWAY_ADDRESS "198.18.0.1"
 #define WIRE_MTU 65520
 
+/* At each ping the guest sends the first event, then the second and a number for each TCP port that
+ * it listens on. */
+#define WIRE_EVENT_LISTENERS "listeners"
+#define WIRE_EVENT_LISTENER "listener "
+#define WIRE_LISTENER_LIMIT 64
+
 /* The exit statuses that are vmctl's and not the command's. */
 enum {
     WIRE_STATUS_TIMEOUT = 124,
