@@ -70,6 +70,12 @@ def enter():
     _cover(HOSTS, "127.0.0.1 localhost\n::1 localhost\n")
 
 
+def require():
+    """For whatever changes routes or starts mocks: fails anywhere but inside the seal."""
+    inside = os.stat("/proc/self/ns/net").st_ino
+    assert _outside and os.fstat(_outside["net"]).st_ino != inside, "call sealed.enter() first"
+
+
 def add_address(address):
     """Gives a mock an address of its own, such as a public-looking one."""
     _run("ip", "address", "replace", address, "dev", "lo")
