@@ -1,8 +1,11 @@
 #include "core/network-private.h"
 
+#include "gateway/layout.h"
 #include "gateway/trust.h"
 
-#define BUNDLE "/run/vmctl/ca-bundle.pem"
+#define BUNDLE GATEWAY_GUEST_BUNDLE
+#define AUTHORITY "/run/vmctl/ca.pem" /* the base image links to it, for Java and its kin */
+#define APT_CONF "/run/vmctl/apt.conf"
 #define NPMRC "/run/vmctl/npmrc"
 
 /* NPMRC takes the place of the base image's /etc/npmrc, by which 'npm install -g' needs no sudo. */
@@ -18,6 +21,8 @@ void network_guest_files(const char *certificate, const Registries *registries, 
 {
     g_autofree char *roots = trust_load();
     wire_fields_add(fields, "file", BUNDLE "\n%s%s", certificate, roots);
+    wire_fields_add(fields, "file", AUTHORITY "\n%s", certificate);
+    wire_fields_add(fields, "file", APT_CONF "\nAcquire::https::CAInfo \"" BUNDLE "\";\n");
     wire_fields_add(fields, "file", NPMRC "\n" NPM_PREFIX "%s", registries->npmrc->str);
 }
 
@@ -25,6 +30,7 @@ void network_guest_environment(const Registries *registries, WireBuffer *fields)
 {
     for (gsize i = 0; i < G_N_ELEMENTS(bundle_variables); i++)
         wire_fields_add(fields, "env", "%s=" BUNDLE, bundle_variables[i]);
+    wire_fields_add(fields, "env", "APT_CONFIG=" APT_CONF);
     if (registries->npmrc->len)
         wire_fields_add(fields, "env", "npm_config_globalconfig=" NPMRC);
     const char *name;

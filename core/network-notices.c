@@ -8,6 +8,8 @@
 /* A command that ends within this time tells the user itself. */
 #define DESKTOP_DELAY_US (3 * (gint64)G_USEC_PER_SEC)
 #define DESKTOP_PAUSE_US (30 * (gint64)G_USEC_PER_SEC)
+#define FORGOTTEN_US                                                                               \
+    (10 * G_TIME_SPAN_MINUTE) /* a denial that comes back after this is news again */
 
 typedef struct {
     char *text;
@@ -57,6 +59,8 @@ void network_notices_record(const char *kind, const json_t *fields)
         Notice *notice = each->data;
         if (!g_str_equal(notice->text, text))
             continue;
+        if (now - notice->last > FORGOTTEN_US)
+            *notice = (Notice){notice->text, now, now, !g_str_equal(kind, "denial")};
         notice->last = now;
         g_queue_unlink(&notices, each);
         g_queue_push_tail_link(&notices, each);

@@ -31,6 +31,8 @@ gateway_vmctl_gateway_SOURCES = \
 	gateway/greeting.c gateway/greeting.h \
 	gateway/http.c gateway/http-body.c gateway/http.h \
 	gateway/http1.c gateway/http1.h \
+	gateway/http2.c gateway/http2.h \
+	gateway/http2-client.c gateway/http2-client.h \
 	gateway/main.c \
 	gateway/mask.c gateway/mask.h \
 	gateway/proxy.c gateway/proxy.h \
@@ -43,3 +45,10 @@ gateway_vmctl_gateway_SOURCES = \
 	gateway/stream.c gateway/stream.h \
 	gateway/transfer.c gateway/transfer.h \
 	gateway/upstream.c gateway/upstream.h
+
+check_PROGRAMS += tests/unit/test-policy tests/unit/test-registries tests/unit/test-gateway-parsers
+tests_unit_test_registries_SOURCES = tests/unit/test-registries.c gateway/proxy.c
+tests_unit_test_gateway_parsers_LDADD = $(LDADD) $(GATEWAY_LIBS)
+tests_unit_test_gateway_parsers_SOURCES = tests/unit/test-gateway-parsers.c \
+	gateway/dns.c gateway/greeting.c gateway/http.c gateway/http-body.c gateway/http1.c \
+	gateway/mask.c gateway/stand-in.c gateway/stream.c

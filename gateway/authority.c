@@ -167,21 +167,15 @@ static Leaf *acquire_leaf(const char *host)
     return g_atomic_rc_box_acquire(leaf);
 }
 
-gboolean authority_accept(Stream *guest, const char *host, gboolean *is_http2)
+int authority_accept(Stream *guest, const char *host)
 {
     Leaf *leaf = acquire_leaf(host);
-    if (!leaf)
-        return FALSE;
-    const gnutls_datum_t protocols[] = {datum("http/1.1"), datum("h2")};
-    StreamTls tls = {GNUTLS_SERVER, leaf->credentials, leaf, release_leaf};
-    gnutls_datum_t chosen = {0};
+    if (!leaf || !stream_prepare_tls(
+                     guest, &(StreamTls){GNUTLS_SERVER, leaf->credentials, leaf, release_leaf}))
+        return GNUTLS_E_INTERNAL_ERROR;
+    stream_offer_protocols(guest, TRUE);
     stream_set_deadline(guest, HANDSHAKE_TIMEOUT_MS);
-    if (!stream_prepare_tls(guest, &tls) ||
-        gnutls_alpn_set_protocols(guest->tls, protocols, 2, GNUTLS_ALPN_SERVER_PRECEDENCE) < 0 ||
-        stream_shake_hands(guest) < 0)
-        return FALSE;
+    int code = stream_shake_hands(guest);
     stream_set_deadline(guest, -1);
-    *is_http2 = gnutls_alpn_get_selected_protocol(guest->tls, &chosen) >= 0 &&
-                chosen.size == protocols[1].size;
-    return TRUE;
+    return code;
 }

@@ -9,5 +9,5 @@
 gboolean authority_load(const json_t *stored);
 json_t *authority_create(GError **error);
 
-/* Shakes hands with the guest as @host. HTTP/2 is chosen only if the client knows nothing else. */
-gboolean authority_accept(Stream *guest, const char *host, gboolean *is_http2);
+/* Shakes hands with the guest as @host, and returns GnuTLS's code. */
+int authority_accept(Stream *guest, const char *host);

@@ -16,6 +16,7 @@
 
 #define MAX_CONNECTIONS 2048
 #define GREETING_MS 60000
+#define SSH_GREETING_MS 10000
 /* How long a refused client gets to show in which protocol it can be told why. */
 #define REFUSED_WEB_GREETING_MS 1500
 #define REFUSED_GREETING_MS 300
@@ -58,10 +59,15 @@ static void speak_http(Stream *guest, const Target *target, Greeting greeting,
                        const char *server_name, const Denial *denial)
 {
     Guest side = {guest->fd, target->host, target->port, greeting == GREETING_TLS, denial};
-    gboolean is_http2 = FALSE;
-    if (side.tls && !authority_accept(guest, server_name ? server_name : target->host, &is_http2))
+    int code = side.tls ? authority_accept(guest, server_name ? server_name : target->host) : 0;
+    /* OpenSSL sends its alert in the clear where GnuTLS expects it encrypted. */
+    if (!denial && (code == GNUTLS_E_FATAL_ALERT_RECEIVED || code == GNUTLS_E_DECRYPTION_FAILED))
+        report_failure(
+            target,
+            "the client refused the gateway's certificate; have it trust " GATEWAY_GUEST_BUNDLE);
+    if (code < 0)
         return;
-    if (is_http2)
+    if (side.tls && stream_chose_http2(guest))
         serve_http2(guest, &side);
     else
         serve_http1(guest, &side);
@@ -119,6 +125,13 @@ static Stream *connect_through(const Config *config, Flow *flow, Denial **denial
     return g_steal_pointer(&server);
 }
 
+/* A guest's "SSH-2.0-" proves nothing: a web server would take it for a request's method. */
+static gboolean greets_as_ssh(Stream *server)
+{
+    g_autofree char *unused = NULL;
+    return greeting_read(server, SSH_GREETING_MS, &unused) == GREETING_SSH;
+}
+
 /* Returns the reason if the connection is still to be refused. */
 static Denial *pass_through(const Config *config, Stream *guest, const Target *target,
                             FlowKind kind)
@@ -133,7 +146,9 @@ static Denial *pass_through(const Config *config, Stream *guest, const Target *t
     }
 
     /* However late the guest first speaks, it is checked for the name of another server. */
-    if (relay_until_guest_speaks(flow, guest, server)) {
+    if (kind == FLOW_OPENED && !greets_as_ssh(server)) {
+        denial = denial_new(NULL, "only HTTP and HTTPS are carried to this port");
+    } else if (relay_until_guest_speaks(flow, guest, server)) {
         g_autofree char *server_name = NULL;
         Greeting greeting = greeting_read(guest, -1, &server_name);
         denial = greeting_denial(config, target, greeting, server_name);

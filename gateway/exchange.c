@@ -187,6 +187,7 @@ static HttpHeaders *headers_to_send(const Config *config, const HttpRequest *req
                               !http_headers_get(headers, "Range");
         http_headers_set(headers, "Accept-Encoding", takes_gzip ? "gzip" : "identity");
         http_headers_remove(headers, "Sec-WebSocket-Extensions");
+        http_headers_remove(headers, "grpc-accept-encoding");
     }
     /* Some servers let these replace the method or the path that was judged. */
     static const char *const overrides[] = {"X-HTTP-Method-Override", "X-HTTP-Method",

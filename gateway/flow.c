@@ -6,6 +6,7 @@
 
 #define ASK_TIMEOUT_MS (5 * 60 * 1000)
 #define AFTER_TIMEOUT_MS 60000
+#define IDLE_CHECK_SECONDS 2
 #define MAX_REVIEW_DELAY_MS 60000 /* timers stand still while the host sleeps */
 
 struct Flow {
@@ -25,6 +26,7 @@ struct Flow {
 
 static GMutex lock;
 static GQueue flows = G_QUEUE_INIT;
+static gboolean is_busy; /* as the supervisor knows it */
 
 static void adopt_current_config(Flow *flow)
 {
@@ -96,6 +98,25 @@ static Denial *judge_again(const Flow *flow)
     return policy_address_denial(policy, target, &flow->peer.address, flow->peer.class);
 }
 
+static gboolean report_if_idle(gpointer unused)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    is_busy = flows.length > 0;
+    if (!is_busy)
+        control_emit("idle", json_object());
+    return is_busy;
+}
+
+/* Under the lock. */
+static void report_busy(void)
+{
+    if (is_busy)
+        return;
+    is_busy = TRUE;
+    control_emit("busy", json_object());
+    g_timeout_add_seconds(IDLE_CHECK_SECONDS, report_if_idle, NULL);
+}
+
 static Denial *admit(Flow *flow, const Policy *policy)
 {
     const Rule *rule = policy_decide(policy, flow->target);
@@ -110,6 +131,7 @@ static Denial *admit(Flow *flow, const Policy *policy)
     flow->is_approved = rule->action == RULE_ASK;
     adopt_current_config(flow);
     g_queue_push_tail_link(&flows, &flow->node);
+    report_busy();
     return judge_again(flow);
 }
 

@@ -6,7 +6,8 @@
  *   "allow", "ask", "deny"    arrays of rules (rule.h)
  *   "registries"              from registries_to_json()
  *   "secrets"                 [{"name", "placeholder", "value", "hosts": [rule, ...]}]
- *   "proxy"                   {"http": URL, "https": URL, "exempt": a NO_PROXY list}
+ *   "proxy"                   {"http": URL, "https": URL, "exempt": a NO_PROXY list, and
+ *                             "HOST:PORT": URL for a registry with a proxy of its own}
  *   "packages"                the registry guard's own
  *
  * Events, with their fields:
@@ -15,6 +16,7 @@
  *   "denial"      host, port, reason, and perhaps method, path, remedy
  *   "failure"     host, port, reason: allowed, but it could not be reached
  *   "secret-use"  name, host, port
+ *   "busy", "idle" whether anything is being carried; "idle" comes a few seconds late
  *   "restart"     reason: the program died, and with it every connection and call
  * Calls are events with an "id", which wait for gateway_reply():
  *   "ask"         host, port, rule, and perhaps method, path; the reply is true, false, or why it

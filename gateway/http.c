@@ -53,6 +53,20 @@ void http_headers_set(HttpHeaders *headers, const char *name, const char *value)
     http_headers_add(headers, name, value);
 }
 
+void http_headers_add_all(HttpHeaders *headers, const HttpHeaders *more)
+{
+    for (guint i = 0; i < more->len; i++) {
+        const HttpHeader *header = more->pdata[i];
+        http_headers_add(headers, header->name, header->value);
+    }
+}
+
+void http_headers_set_length(HttpHeaders *headers, gint64 length)
+{
+    g_autofree char *text = g_strdup_printf("%" G_GINT64_FORMAT, length);
+    http_headers_set(headers, "Content-Length", text);
+}
+
 void http_headers_remove(HttpHeaders *headers, const char *name)
 {
     for (guint i = headers->len; i-- > 0;) {
@@ -93,6 +107,16 @@ gboolean http_header_is_valid(const HttpHeader *header)
            !strpbrk(header->value, "\r\n");
 }
 
+gboolean http_headers_check(const HttpHeaders *headers, GError **error)
+{
+    for (guint i = 0; i < headers->len; i++) {
+        if (!http_header_is_valid(headers->pdata[i]))
+            return error_set(error, VMCTL_ERROR_INVALID,
+                             "a header, or a secret put into it, holds a line break");
+    }
+    return TRUE;
+}
+
 HttpRequest *http_request_new(const char *method, const char *url, GError **error)
 {
     gboolean tls = g_ascii_strncasecmp(url, "https://", strlen("https://")) == 0;
@@ -127,6 +151,13 @@ void http_request_free(HttpRequest *request)
     g_free(request);
 }
 
+char *http_request_dup_authority(const HttpRequest *request)
+{
+    return request->authority
+               ? g_strdup(request->authority)
+               : host_with_port(request->host, request->port, request->tls ? 443 : 80);
+}
+
 HttpResponse *http_response_new(guint status, const char *content_type, HttpBody *body)
 {
     HttpResponse *response = g_new0(HttpResponse, 1);
@@ -152,6 +183,7 @@ void http_response_free(HttpResponse *response)
 {
     g_clear_pointer(&response->body, http_body_free);
     g_ptr_array_unref(response->headers);
+    g_clear_pointer(&response->trailers, g_ptr_array_unref);
     g_free(response->phrase);
     g_free(response);
 }

@@ -19,6 +19,8 @@ const char *http_headers_get(const HttpHeaders *headers, const char *name);
 guint http_headers_count(const HttpHeaders *headers, const char *name);
 void http_headers_add(HttpHeaders *headers, const char *name, const char *value);
 void http_headers_set(HttpHeaders *headers, const char *name, const char *value);
+void http_headers_add_all(HttpHeaders *headers, const HttpHeaders *more);
+void http_headers_set_length(HttpHeaders *headers, gint64 length);
 void http_headers_remove(HttpHeaders *headers, const char *name);
 /* Whether a comma-separated header lists @token. */
 gboolean http_headers_lists(const HttpHeaders *headers, const char *name, const char *token);
@@ -26,6 +28,7 @@ void http_headers_remove_hop_by_hop(HttpHeaders *headers);
 
 /* Whether @header can be written out and still be one header. */
 gboolean http_header_is_valid(const HttpHeader *header);
+gboolean http_headers_check(const HttpHeaders *headers, GError **error);
 
 #define HTTP_MAX_HEADERS 256
 #define HTTP_MAX_HEAD_SIZE (80 << 10)
@@ -64,11 +67,14 @@ typedef struct {
     HttpHeaders *headers;
     HttpBody *body;     /* NULL if there is none */
     gboolean websocket; /* asks for an upgrade to one */
+    gboolean came_by_http2;
 } HttpRequest;
 
 /* NULL, with @error set, unless @url is an absolute http or https URL. */
 HttpRequest *http_request_new(const char *method, const char *url, GError **error);
 void http_request_free(HttpRequest *request);
+/* The Host header to send. */
+char *http_request_dup_authority(const HttpRequest *request);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HttpRequest, http_request_free)
 
 /* Owns all its fields. */
@@ -77,6 +83,7 @@ typedef struct {
     char *phrase; /* printable ASCII; NULL for the usual one */
     HttpHeaders *headers;
     HttpBody *body; /* NULL if there is none; an answer to HEAD then keeps its Content-Length */
+    HttpHeaders *trailers; /* NULL, or filled in by the time that the body ends */
 } HttpResponse;
 
 /* Takes over @body.  It and @content_type may be NULL. */

@@ -261,10 +261,8 @@ HttpResponse *http1_read_response(Http1Reader *reader, gboolean headers_only, GE
         response->body = pending_body(reader);
         response->headers = g_steal_pointer(&reader->headers);
         http_headers_remove_hop_by_hop(response->headers);
-        if (headers_only && reader->length >= 0) {
-            g_autofree char *length = g_strdup_printf("%" G_GINT64_FORMAT, reader->length);
-            http_headers_add(response->headers, "Content-Length", length);
-        }
+        if (headers_only && reader->length >= 0)
+            http_headers_set_length(response->headers, reader->length);
         return response;
     }
     error_set(error, VMCTL_ERROR_INVALID, "the server sends nothing but interim responses");
@@ -297,12 +295,9 @@ gboolean http1_append_headers(GString *head, const HttpHeaders *headers, GError 
 {
     for (guint i = 0; i < headers->len; i++) {
         const HttpHeader *header = headers->pdata[i];
-        if (!http_header_is_valid(header))
-            return error_set(error, VMCTL_ERROR_INVALID,
-                             "a header, or a secret put into it, holds a line break");
         g_string_append_printf(head, "%s: %s\r\n", header->name, header->value);
     }
-    return TRUE;
+    return http_headers_check(headers, error);
 }
 
 void http1_append_framing(GString *head, gint64 length)

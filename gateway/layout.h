@@ -23,6 +23,9 @@
 /* The guest's name for the host's loopback. */
 #define GATEWAY_HOST_NAME "host.vmctl.internal"
 
+/* In the guest: the VM's own authority, and all that the host trusts. */
+#define GATEWAY_GUEST_BUNDLE "/run/vmctl/ca-bundle.pem"
+
 /* What vmctl-firewall prints last when it has succeeded. */
 #define GATEWAY_FIREWALL_LOADED "loaded\n"
 

@@ -1,12 +1,15 @@
 /* A secret may straddle two reads, so bytes that could be the start of one are held back until the
- * next. In a WebSocket nothing is held past the end of a frame, since no more may ever come. */
+ * next. With WebSockets and gRPC nothing is held past the end of a frame: no more may ever come. */
 #include "gateway/mask.h"
 
 #include <string.h>
 
-enum { MAX_FRAME_HEADER = 14, LENGTH_IN_2_BYTES = 126, LENGTH_IN_8_BYTES = 127 };
+enum { MAX_FRAME_HEADER = 14, GRPC_HEADER = 5, LENGTH_IN_2_BYTES = 126, LENGTH_IN_8_BYTES = 127 };
+
+typedef enum { UNFRAMED, WEBSOCKET_FRAMES, GRPC_FRAMES } Framing;
 
 typedef struct {
+    Framing framing;
     guint8 header[MAX_FRAME_HEADER];
     gsize header_length;
     guint64 payload_left;
@@ -16,27 +19,24 @@ typedef struct {
     HttpBody body;
     HttpBody *source;
     GPtrArray *spellings;
-    GByteArray *pending;
-    gsize released; /* this much of pending is masked for good */
+    GByteArray *original; /* what is held back, as it came */
+    GByteArray *pending;  /* what is released and then what is held back, masked */
+    gsize released;       /* this much of pending is masked for good */
     gboolean has_ended;
-    gboolean is_websocket;
+    HttpHeaders *trailers;
     Frames frames;
 } MaskedBody;
 
-static void mask_bytes(const GPtrArray *spellings, char *bytes, gsize length)
+/* Overwrites in @masked what is found in @original, which stays as it is: secrets may overlap. */
+static void mask_bytes(const GPtrArray *spellings, const char *original, char *masked, gsize length)
 {
-    /* Searched for in a copy, since one secret may overlap another. */
-    g_autofree char *copy = NULL;
-    const char *original = bytes;
     for (guint i = 0; i < spellings->len; i++) {
         const char *spelling = spellings->pdata[i];
         gsize size = strlen(spelling);
         const char *found;
         for (gsize at = 0; (found = memmem(original + at, length - at, spelling, size)); at++) {
             at = found - original;
-            if (!copy)
-                original = copy = g_memdup2(bytes, length);
-            memset(bytes + at, '*', size);
+            memset(masked + at, '*', size);
         }
     }
 }
@@ -55,12 +55,22 @@ static gsize measure_suspect_end(const GPtrArray *spellings, const char *bytes, 
     return longest;
 }
 
-/* RFC 6455, section 5.2. */
+static void begin_payload(Frames *frames, gsize length_offset, gsize length_size)
+{
+    for (gsize i = 0; i < length_size; i++)
+        frames->payload_left = frames->payload_left << 8 | frames->header[length_offset + i];
+    frames->header_length = 0;
+}
+
 static void take_header_byte(Frames *frames, guint8 byte)
 {
     frames->header[frames->header_length++] = byte;
-    if (frames->header_length < 2)
+    if (frames->framing == GRPC_FRAMES) {
+        if (frames->header_length == GRPC_HEADER)
+            begin_payload(frames, 1, GRPC_HEADER - 1);
         return;
+    }
+    /* RFC 6455, section 5.2. */
     guint short_length = frames->header[1] & 0x7f;
     gsize extended = short_length == LENGTH_IN_2_BYTES   ? 2
                      : short_length == LENGTH_IN_8_BYTES ? 8
@@ -68,9 +78,23 @@ static void take_header_byte(Frames *frames, guint8 byte)
     if (frames->header_length < 2 + extended + (frames->header[1] & 0x80 ? 4 : 0))
         return;
     frames->payload_left = extended ? 0 : short_length;
-    for (gsize i = 0; i < extended; i++)
-        frames->payload_left = frames->payload_left << 8 | frames->header[2 + i];
-    frames->header_length = 0;
+    begin_payload(frames, 2, extended);
+}
+
+static void mask_text(const GPtrArray *spellings, char *text)
+{
+    g_autofree char *original = g_strdup(text);
+    if (text)
+        mask_bytes(spellings, original, text, strlen(text));
+}
+
+static void mask_headers(const GPtrArray *spellings, const HttpHeaders *headers)
+{
+    for (guint i = 0; headers && i < headers->len; i++) {
+        const HttpHeader *header = headers->pdata[i];
+        mask_text(spellings, header->name);
+        mask_text(spellings, header->value);
+    }
 }
 
 /* Whether @bytes end inside a frame's payload. */
@@ -88,22 +112,26 @@ static gboolean follow_frames(Frames *frames, const guint8 *bytes, gsize length)
 
 static gboolean refill(MaskedBody *self, GError **error)
 {
-    GByteArray *pending = self->pending;
-    gsize held = pending->len;
-    g_byte_array_set_size(pending, held + HTTP_CHUNK_SIZE);
-    gssize count = self->source->read(self->source, pending->data + held, HTTP_CHUNK_SIZE, error);
-    g_byte_array_set_size(pending, held + MAX(count, 0));
+    GByteArray *original = self->original;
+    gsize held = original->len;
+    g_byte_array_set_size(original, held + HTTP_CHUNK_SIZE);
+    gssize count = self->source->read(self->source, original->data + held, HTTP_CHUNK_SIZE, error);
+    g_byte_array_set_size(original, held + MAX(count, 0));
     if (count < 0)
         return FALSE;
     self->has_ended = count == 0;
+    if (self->has_ended)
+        mask_headers(self->spellings, self->trailers);
 
-    char *bytes = (char *)pending->data;
-    gboolean more_may_join =
-        count && (!self->is_websocket || follow_frames(&self->frames, pending->data + held, count));
-    mask_bytes(self->spellings, bytes, pending->len);
+    const char *bytes = (const char *)original->data;
+    g_byte_array_append(self->pending, original->data + held, count);
+    mask_bytes(self->spellings, bytes, (char *)self->pending->data, original->len);
+    gboolean more_may_join = count && (self->frames.framing == UNFRAMED ||
+                                       follow_frames(&self->frames, original->data + held, count));
     self->released =
-        pending->len -
-        (more_may_join ? measure_suspect_end(self->spellings, bytes, pending->len) : 0);
+        original->len -
+        (more_may_join ? measure_suspect_end(self->spellings, bytes, original->len) : 0);
+    g_byte_array_remove_range(original, 0, self->released);
     return TRUE;
 }
 
@@ -115,7 +143,8 @@ static gssize read_masked(HttpBody *body, void *buffer, gsize size, GError **err
             return -1;
     }
     size = MIN(size, self->released);
-    memcpy(buffer, self->pending->data, size);
+    if (size)
+        memcpy(buffer, self->pending->data, size);
     g_byte_array_remove_range(self->pending, 0, size);
     self->released -= size;
     return (gssize)size;
@@ -126,14 +155,18 @@ static void free_masked(HttpBody *body)
     MaskedBody *self = (MaskedBody *)body;
     http_body_free(self->source);
     g_ptr_array_unref(self->spellings);
+    g_byte_array_unref(self->original);
     g_byte_array_unref(self->pending);
+    g_clear_pointer(&self->trailers, g_ptr_array_unref);
     g_free(self);
 }
 
-static void mask_text(const GPtrArray *spellings, char *text)
+static Framing framing_of(const HttpResponse *response)
 {
-    if (text)
-        mask_bytes(spellings, text, strlen(text));
+    const char *type = http_headers_get(response->headers, "Content-Type") ?: "";
+    if (g_str_equal(type, "application/grpc") || g_str_has_prefix(type, "application/grpc+"))
+        return GRPC_FRAMES;
+    return response->status == 101 ? WEBSOCKET_FRAMES : UNFRAMED;
 }
 
 gboolean mask_response(HttpResponse *response, GPtrArray *spellings)
@@ -141,17 +174,16 @@ gboolean mask_response(HttpResponse *response, GPtrArray *spellings)
     if (!http_response_decode(response))
         return FALSE;
     mask_text(spellings, response->phrase);
-    for (guint i = 0; i < response->headers->len; i++) {
-        const HttpHeader *header = response->headers->pdata[i];
-        mask_text(spellings, header->name);
-        mask_text(spellings, header->value);
-    }
+    mask_headers(spellings, response->headers);
     if (response->body) {
         MaskedBody masked = {.body = {read_masked, free_masked, response->body->length},
                              .source = response->body,
                              .spellings = g_ptr_array_ref(spellings),
+                             .original = g_byte_array_new(),
                              .pending = g_byte_array_new(),
-                             .is_websocket = response->status == 101};
+                             .trailers =
+                                 response->trailers ? g_ptr_array_ref(response->trailers) : NULL,
+                             .frames.framing = framing_of(response)};
         response->body = g_memdup2(&masked, sizeof masked);
     }
     return TRUE;

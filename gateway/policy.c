@@ -171,8 +171,7 @@ GPtrArray *policy_conditions(const Policy *policy, const Target *target)
     for (guint i = 0; i < policy->rules->len; i++) {
         Rule *rule = policy->rules->pdata[i];
 
-        if ((rule->after != NULL || rule->requests.amount != 0 || rule->bytes.amount != 0) &&
-            rule_matches(rule, target))
+        if (rule_restricts(rule, target))
             g_ptr_array_add(conditions, rule);
     }
     return conditions;
@@ -283,8 +282,8 @@ Denial *policy_address_denial(const Policy *policy, const Target *target, const 
         return denial_new(NULL, "it is %s", address_class_name(class));
     if (reachable)
         return NULL;
-    /* The reason reaches the guest, which is not to learn what the host's resolver knows. */
-    return denial_new(
-        class <= ADDRESS_OWN || g_str_equal(text, target->host) ? allowing_command(&needed) : NULL,
-        "it is at %s, which needs a rule of its own", address_class_name(class));
+    /* The guest reads this too, so a private address is not named. Nor is the user led to open a
+     * metadata service. */
+    return denial_new(class != ADDRESS_LINK_LOCAL ? allowing_command(&needed) : NULL,
+                      "it is at %s, which needs a rule of its own", address_class_name(class));
 }

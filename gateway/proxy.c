@@ -35,8 +35,10 @@ static gboolean is_exempt(const char *list, const char *host, guint16 port)
 Proxy *proxy_choose(const json_t *settings, const char *host, guint16 port, gboolean plain_http,
                     GError **error)
 {
-    const char *named = json_member_string(settings, plain_http ? "http" : "https");
-    if (!named || is_exempt(json_member_string(settings, "exempt"), host, port))
+    g_autofree char *endpoint = host_with_port(host, port, 0);
+    const char *named = json_member_string(settings, endpoint)
+                            ?: json_member_string(settings, plain_http ? "http" : "https");
+    if (!named || !*named || is_exempt(json_member_string(settings, "exempt"), host, port))
         return NULL;
 
     g_autofree char *url = g_strconcat(strstr(named, "://") ? "" : "http://", named, NULL);

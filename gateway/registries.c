@@ -160,6 +160,23 @@ static json_t *read_proxy(void)
                      json_bytes(first_variable(exempt)));
 }
 
+/* A client's own setting comes before the variables, but only for its registries. */
+static void add_client_proxies(Registries *registries, GHashTable *npm, GHashTable *pip,
+                               const Mirror *mirror)
+{
+    for (guint i = 0; i < registries->list->len; i++) {
+        const Registry *registry = registries->list->pdata[i];
+        const char *url = g_hash_table_lookup(pip, "proxy");
+        if (g_str_equal(registry->kind, "apt"))
+            url = mirror_proxy(mirror, registry->url);
+        else if (g_str_equal(registry->kind, "npm"))
+            url = g_hash_table_lookup(npm, "https-proxy") ?: g_hash_table_lookup(npm, "proxy");
+        g_autofree char *endpoint = host_with_port(registry->host, registry->port, 0);
+        if (url && (!*url || strchr(url, ':')))
+            json_object_set_new(registries->proxy, endpoint, json_bytes(url));
+    }
+}
+
 Registries *registries_load(void)
 {
     Registries *registries = g_new0(Registries, 1);
@@ -178,6 +195,7 @@ Registries *registries_load(void)
     trust_plain_indexes(registries);
     add(registries, "apt", mirror->debian, NULL);
     add(registries, "apt", mirror->security, NULL);
+    add_client_proxies(registries, npm, pip, mirror);
     return registries;
 }
 

@@ -91,23 +91,16 @@ static gboolean pattern_covers(const char *pattern, const char *path)
     return g_pattern_match_simple(pattern, path) || g_pattern_match_simple(beneath, path);
 }
 
-static gboolean covers_path(const Rule *rule, const char *path)
+static gboolean covers_path(const Rule *rule, const char *path, gboolean widely)
 {
     g_autofree char *decoded = decode_path(path);
-    g_autofree char *loose_pattern = NULL;
-    g_autofree char *loose_path = NULL;
-    g_autofree char *valid = NULL;
-
-    if (decoded == NULL || rule_path_is_ambiguous(path))
-        return rule->action == RULE_DENY;
-
-    valid = g_utf8_make_valid(decoded, -1);
-    if (rule->action == RULE_ALLOW && rule->after == NULL && rule->requests.amount == 0 &&
-        rule->bytes.amount == 0)
+    if (!decoded || rule_path_is_ambiguous(path))
+        return widely;
+    g_autofree char *valid = g_utf8_make_valid(decoded, -1);
+    if (!widely)
         return pattern_covers(rule->path, valid);
-
-    loose_pattern = loosen_path(rule->path);
-    loose_path = loosen_path(valid);
+    g_autofree char *loose_pattern = loosen_path(rule->path);
+    g_autofree char *loose_path = loosen_path(valid);
     return pattern_covers(loose_pattern, loose_path);
 }
 
@@ -119,24 +112,35 @@ static gboolean names_downloads_only(const Rule *rule)
     return TRUE;
 }
 
-static gboolean covers_method(const Rule *rule, const Target *target)
+static gboolean covers_method(const Rule *rule, const Target *target, gboolean widely)
 {
     const char *const *methods = (const char *const *)rule->methods;
 
-    if (rule->action == RULE_ALLOW && target->uploads && names_downloads_only(rule))
+    if (!widely && target->uploads && names_downloads_only(rule))
         return FALSE;
     return g_strv_contains(methods, target->method) ||
            (g_str_equal(target->method, "HEAD") && g_strv_contains(methods, "GET"));
 }
 
-gboolean rule_matches(const Rule *rule, const Target *target)
+static gboolean matches(const Rule *rule, const Target *target, gboolean widely)
 {
     if (rule_has_expired(rule) || !rule_covers_endpoint(rule, target->host, target->port))
         return FALSE;
     if (target->method == NULL)
         return !rule_selects_requests(rule);
-    return (rule->methods == NULL || covers_method(rule, target)) &&
-           (rule->path == NULL || covers_path(rule, target->path));
+    return (rule->methods == NULL || covers_method(rule, target, widely)) &&
+           (rule->path == NULL || covers_path(rule, target->path, widely));
+}
+
+gboolean rule_matches(const Rule *rule, const Target *target)
+{
+    return matches(rule, target, rule->action != RULE_ALLOW);
+}
+
+gboolean rule_restricts(const Rule *rule, const Target *target)
+{
+    return (rule->after || rule->requests.amount || rule->bytes.amount) &&
+           matches(rule, target, TRUE);
 }
 
 enum { NARROWNESS_TERMS = 7 };

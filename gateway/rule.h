@@ -72,6 +72,9 @@ gboolean rule_covers_endpoint(const Rule *rule, const char *host, guint16 port);
 gboolean rule_selects_requests(const Rule *rule);
 gboolean rule_matches(const Rule *rule, const Target *target);
 
+/* Whether the rule has a limit or a condition that applies to @target. */
+gboolean rule_restricts(const Rule *rule, const Target *target);
+
 /* Positive if @a is the narrower of two rules that match one target, 0 if neither is. */
 int rule_compare_narrowness(const Rule *a, const Rule *b);
 

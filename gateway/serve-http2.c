@@ -5,10 +5,10 @@
  * Toward the exchange go the request's body and then one marker byte. From it come one marker byte,
  * which says that the response's head is ready, and then the response's body. */
 #include "common/files.h"
+#include "gateway/http2.h"
 #include "gateway/serve.h"
 
 #include <errno.h>
-#include <nghttp2/nghttp2.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -19,11 +19,13 @@
 
 /* Shared by the two threads. */
 typedef struct {
-    Guest guest;          /* with the worker's end of the pair */
-    HttpRequest *request; /* the worker's, once it runs */
-    gssize request_size;  /* atomic; -1 until the guest has sent it all */
-    HttpHeaders *head;    /* atomic; the response's, with :status first */
-    int is_complete;      /* atomic; the response's body was sent whole */
+    Guest guest;           /* with the worker's end of the pair */
+    HttpRequest *request;  /* the worker's, once it runs */
+    gssize request_size;   /* atomic; -1 until the guest has sent it all */
+    HttpHeaders *head;     /* atomic; the response's, with :status first */
+    int is_complete;       /* atomic; the response's body was sent whole */
+    gboolean has_body;     /* set before head is */
+    HttpHeaders *trailers; /* likewise; whole once is_complete is set */
     Denial *denial;
 
     /* The connection's alone. */
@@ -55,6 +57,7 @@ static void clear_channel(gpointer data)
     Channel *channel = data;
     g_clear_pointer(&channel->request, http_request_free);
     g_clear_pointer(&channel->head, g_ptr_array_unref);
+    g_clear_pointer(&channel->trailers, g_ptr_array_unref);
     g_clear_pointer(&channel->denial, denial_free);
     g_byte_array_unref(channel->unsent);
     fd_clear(&channel->guest.fd);
@@ -93,14 +96,9 @@ static HttpHeaders *make_head(const HttpResponse *response, gboolean has_content
     char number[32];
     g_snprintf(number, sizeof number, "%03u", response->status);
     http_headers_add(head, ":status", number);
-    for (guint i = 0; i < response->headers->len; i++) {
-        const HttpHeader *header = response->headers->pdata[i];
-        http_headers_add(head, header->name, header->value);
-    }
-    if (has_content && response->body && response->body->length >= 0) {
-        g_snprintf(number, sizeof number, "%" G_GINT64_FORMAT, response->body->length);
-        http_headers_set(head, "content-length", number);
-    }
+    http_headers_add_all(head, response->headers);
+    if (has_content && response->body && response->body->length >= 0)
+        http_headers_set_length(head, response->body->length);
     return head;
 }
 
@@ -120,11 +118,13 @@ static void answer(Channel *channel)
     g_autoptr(Exchange) exchange = exchange_new(&channel->guest, channel->request);
     g_autoptr(HttpResponse) response = exchange_run(exchange);
     gboolean has_content = http_response_has_content(response, channel->request);
+    channel->has_body = has_content && response->body;
+    channel->trailers = g_steal_pointer(&response->trailers);
     g_atomic_pointer_set(&channel->head, make_head(response, has_content));
     int fd = channel->guest.fd;
     g_atomic_int_set(&channel->is_complete,
                      fd_write_all(fd, "", 1) &&
-                         (!has_content || !response->body || send_body(fd, response->body)));
+                         (!channel->has_body || send_body(fd, response->body)));
     shutdown(fd, SHUT_RDWR);
 }
 
@@ -196,7 +196,8 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
     HttpRequest request = {.tls = guest->tls,
                            .host = g_strdup(guest->host),
                            .port = guest->port,
-                           .headers = http_headers_new()};
+                           .headers = http_headers_new(),
+                           .came_by_http2 = TRUE};
     /* A worker may outlive the connection, so it borrows nothing from it. */
     Denial *denial = guest->denial
                          ? denial_new(g_strdup(guest->denial->remedy), "%s", guest->denial->reason)
@@ -286,7 +287,14 @@ static ssize_t provide_body(nghttp2_session *session, gint32 id, guint8 *buffer,
     if (channel->is_starved)
         return NGHTTP2_ERR_DEFERRED;
     *flags |= NGHTTP2_DATA_FLAG_EOF;
-    return g_atomic_int_get(&channel->is_complete) ? 0 : NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+    if (!g_atomic_int_get(&channel->is_complete))
+        return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+    if (channel->trailers && channel->trailers->len) {
+        g_autofree nghttp2_nv *fields = http2_fields(channel->trailers);
+        if (nghttp2_submit_trailer(session, id, fields, channel->trailers->len) == 0)
+            *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
+    }
+    return 0;
 }
 
 static void submit_response(nghttp2_session *session, Channel *channel)
@@ -298,14 +306,10 @@ static void submit_response(nghttp2_session *session, Channel *channel)
         nghttp2_submit_rst_stream(session, 0, channel->id, NGHTTP2_INTERNAL_ERROR);
         return;
     }
-    g_autofree nghttp2_nv *fields = g_new(nghttp2_nv, head->len);
-    for (guint i = 0; i < head->len; i++) {
-        const HttpHeader *header = head->pdata[i];
-        fields[i] = (nghttp2_nv){(guint8 *)header->name, (guint8 *)header->value,
-                                 strlen(header->name), strlen(header->value), NGHTTP2_NV_FLAG_NONE};
-    }
+    g_autofree nghttp2_nv *fields = http2_fields(head);
     nghttp2_data_provider provider = {{.ptr = channel}, provide_body};
-    nghttp2_submit_response(session, channel->id, fields, head->len, &provider);
+    nghttp2_submit_response(session, channel->id, fields, head->len,
+                            channel->has_body ? &provider : NULL);
 }
 
 static void pass_request_body_on(nghttp2_session *session, Channel *channel)
@@ -318,35 +322,6 @@ static void pass_request_body_on(nghttp2_session *session, Channel *channel)
     gone = MIN(gone, channel->unacknowledged);
     channel->unacknowledged -= gone;
     nghttp2_session_consume(session, channel->id, gone);
-}
-
-static gboolean send_frames(Server *server)
-{
-    g_autoptr(GByteArray) batch = g_byte_array_new();
-    for (;;) {
-        const guint8 *bytes;
-        ssize_t count = nghttp2_session_mem_send(server->session, &bytes);
-        if (count > 0)
-            g_byte_array_append(batch, bytes, count);
-        if (count > 0 && batch->len < HTTP_CHUNK_SIZE)
-            continue;
-        if (count < 0 || !stream_write(server->stream, batch->data, batch->len, FALSE, NULL))
-            return FALSE;
-        if (count == 0)
-            return TRUE;
-        g_byte_array_set_size(batch, 0);
-    }
-}
-
-/* Takes one TLS record, so that none is left half read where poll() cannot see it. */
-static gboolean receive_frames(Server *server)
-{
-    guint8 record[16 << 10];
-    g_autoptr(GError) error = NULL;
-    gssize count = stream_read_ready(server->stream, record, sizeof record, &error);
-    if (count <= 0)
-        return error_is(error, VMCTL_ERROR_BUSY);
-    return nghttp2_session_mem_recv(server->session, record, count) >= 0;
 }
 
 static gboolean wait_and_serve(Server *server)
@@ -376,7 +351,8 @@ static gboolean wait_and_serve(Server *server)
             nghttp2_session_resume_data(server->session, channel->id);
         }
     }
-    return (!waits[count].revents && !has_ahead) || receive_frames(server);
+    return (!waits[count].revents && !has_ahead) ||
+           http2_receive_frames(server->session, server->stream);
 }
 
 static gboolean begin_session(Server *server)
@@ -408,8 +384,8 @@ void serve_http2(Stream *stream, const Guest *guest)
     g_autoptr(GPtrArray) channels = g_ptr_array_new_with_free_func(drop_channel);
     Server server = {stream, guest, NULL, channels};
     if (begin_session(&server)) {
-        while (send_frames(&server) && nghttp2_session_want_read(server.session) &&
-               wait_and_serve(&server))
+        while (http2_send_frames(server.session, stream) &&
+               nghttp2_session_want_read(server.session) && wait_and_serve(&server))
             continue;
     }
     nghttp2_session_del(server.session);

@@ -14,7 +14,6 @@
     "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2:-GROUP-ALL:+GROUP-X25519:+GROUP-SECP256R1:+GROUP-" \
     "SECP384R1:+GROUP-SECP521R1"
 #define DRAIN_MS 2000
-#define TLS_RECORD_SIZE 16384
 
 static void set_option(int fd, int level, int option, int value)
 {
@@ -114,6 +113,21 @@ gboolean stream_prepare_tls(Stream *stream, const StreamTls *setup)
            gnutls_credentials_set(stream->tls, GNUTLS_CRD_CERTIFICATE, setup->credentials) >= 0;
 }
 
+static const gnutls_datum_t protocols[] = {{(guint8 *)"http/1.1", 8}, {(guint8 *)"h2", 2}};
+
+void stream_offer_protocols(Stream *stream, gboolean with_http2)
+{
+    gnutls_alpn_set_protocols(stream->tls, protocols, with_http2 ? 2 : 1,
+                              GNUTLS_ALPN_SERVER_PRECEDENCE);
+}
+
+gboolean stream_chose_http2(const Stream *stream)
+{
+    gnutls_datum_t chosen;
+    return gnutls_alpn_get_selected_protocol(stream->tls, &chosen) >= 0 &&
+           chosen.size == protocols[1].size;
+}
+
 int stream_shake_hands(Stream *stream)
 {
     gnutls_session_t session = stream->tls;
@@ -183,7 +197,7 @@ gssize stream_read(Stream *stream, void *buffer, gsize size, GError **error)
     gssize filled = read_some(stream, buffer, size, error);
     /* Few large packets cost a guest far less than one for each record. */
     for (gssize last = filled;
-         stream->tls && last >= TLS_RECORD_SIZE / 2 && (gsize)filled < size;) {
+         stream->tls && last >= STREAM_RECORD_SIZE / 2 && (gsize)filled < size;) {
         last = read_record(stream, (char *)buffer + filled, size - filled, &stream->failure);
         filled += MAX(last, 0);
         if (error_is(stream->failure, VMCTL_ERROR_BUSY))
@@ -207,7 +221,7 @@ gboolean stream_write(Stream *stream, const void *bytes, gsize length, gboolean 
                       GError **error)
 {
     while (length) {
-        gsize step = stream->tls ? MIN(length, TLS_RECORD_SIZE) : length;
+        gsize step = stream->tls ? MIN(length, STREAM_RECORD_SIZE) : length;
         stream->more_follows = more_follows || step < length;
         ssize_t count = stream->tls ? gnutls_record_send(stream->tls, bytes, step)
                                     : push(stream, &(giovec_t){(void *)bytes, step}, 1);

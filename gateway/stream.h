@@ -6,6 +6,8 @@
 
 #include <gnutls/gnutls.h>
 
+#define STREAM_RECORD_SIZE 16384 /* the most that one TLS record holds */
+
 typedef struct {
     unsigned role; /* GNUTLS_SERVER or GNUTLS_CLIENT */
     gnutls_certificate_credentials_t credentials;
@@ -36,6 +38,10 @@ gboolean stream_look_ahead(Stream *stream, gsize length);
 
 /* Makes the session, which the caller may then adjust. Takes over @setup's owner in any case. */
 gboolean stream_prepare_tls(Stream *stream, const StreamTls *setup);
+
+/* ALPN, before and after the handshake. HTTP/1.1 is always offered, and comes first. */
+void stream_offer_protocols(Stream *stream, gboolean with_http2);
+gboolean stream_chose_http2(const Stream *stream);
 
 /* Returns GnuTLS's code. */
 int stream_shake_hands(Stream *stream);

@@ -1,5 +1,6 @@
 #include "gateway/transfer.h"
 
+#include "common/files.h"
 #include "gateway/upstream.h"
 
 #define MAX_KEPT_BODY (64 << 10)
@@ -22,6 +23,8 @@ struct Transfer {
     GBytes *kept_body; /* all of the request's body, if it is small */
     MeteredBody upload;
     GThread *uploader;
+    Stream *pipe_in; /* with HTTP/2 the uploader writes here, and the client reads pipe_out */
+    int pipe_out;
     gboolean is_tunnel;
     gboolean is_clean; /* the server's next bytes answer the next request */
 };
@@ -55,7 +58,8 @@ static MeteredBody meter(Flow *flow, HttpBody *source)
 
 Transfer *transfer_new(Config *config, Flow *flow, HttpRequest *request, const HttpHeaders *headers)
 {
-    Transfer transfer = {.config = config, .flow = flow, .request = request, .headers = headers};
+    Transfer transfer = {
+        .config = config, .flow = flow, .request = request, .headers = headers, .pipe_out = -1};
     return g_memdup2(&transfer, sizeof transfer);
 }
 
@@ -63,13 +67,15 @@ static gpointer upload(gpointer data)
 {
     Transfer *transfer = data;
     Stream *server = transfer->upstream->stream;
+    Stream *sink = transfer->pipe_in ? transfer->pipe_in : server;
     HttpBody *body = &transfer->upload.body;
+    gboolean is_framed = !transfer->is_tunnel && !transfer->pipe_in;
     gboolean guest_failed = FALSE;
-    http1_write_body(server, body, body->length < 0 && !transfer->is_tunnel, &guest_failed, NULL);
+    http1_write_body(sink, body, is_framed && body->length < 0, &guest_failed, NULL);
     if (guest_failed)
         shutdown(server->fd, SHUT_RDWR);
-    else if (transfer->is_tunnel)
-        stream_finish(server);
+    else if (!is_framed)
+        stream_finish(sink);
     return NULL;
 }
 
@@ -89,10 +95,12 @@ void transfer_start_tunnel(Transfer *transfer, HttpBody *from_guest)
 
 void transfer_free(Transfer *transfer)
 {
-    if (transfer->uploader) {
+    fd_clear(&transfer->pipe_out);
+    if (transfer->uploader && !transfer->pipe_in)
         shutdown(transfer->upstream->stream->fd, SHUT_RDWR);
+    if (transfer->uploader)
         g_thread_join(transfer->uploader);
-    }
+    g_clear_pointer(&transfer->pipe_in, stream_free);
     if (transfer->upstream)
         upstream_release(transfer->upstream, transfer->flow, transfer->is_clean);
     g_clear_pointer(&transfer->kept_body, g_bytes_unref);
@@ -117,11 +125,10 @@ static gboolean format_head(const Transfer *transfer, GString *head, GError **er
 {
     const HttpRequest *request = transfer->request;
     const Proxy *proxy = transfer->upstream->proxy;
-    g_autofree char *endpoint =
-        host_with_port(request->host, request->port, request->tls ? 443 : 80);
+    g_autofree char *endpoint = host_with_port(request->host, request->port, 80);
+    g_autofree char *authority = http_request_dup_authority(request);
     g_string_printf(head, "%s %s%s%s HTTP/1.1\r\nHost: %s\r\n", request->method,
-                    proxy ? "http://" : "", proxy ? endpoint : "", request->path,
-                    request->authority ? request->authority : endpoint);
+                    proxy ? "http://" : "", proxy ? endpoint : "", request->path, authority);
     if (proxy && proxy->authorization)
         g_string_append_printf(head, "Proxy-Authorization: %s\r\n", proxy->authorization);
     if (!http1_append_headers(head, transfer->headers, error))
@@ -135,18 +142,39 @@ static gboolean format_head(const Transfer *transfer, GString *head, GError **er
     return TRUE;
 }
 
+static HttpResponse *attempt_http2(Transfer *transfer, GError **error)
+{
+    HttpRequest *request = transfer->request;
+    if (request->body) {
+        int pipe_in;
+        if (!socket_pair(&pipe_in, &transfer->pipe_out, error))
+            return NULL;
+        transfer->pipe_in = stream_new(pipe_in);
+        if (transfer->kept_body) {
+            transfer->upload = meter(transfer->flow, request->body);
+            transfer->upload.first = g_steal_pointer(&transfer->kept_body);
+        }
+        if (!start_upload(transfer, error))
+            return NULL;
+    }
+    return http2_client_fetch(transfer->upstream->http2, request, transfer->headers,
+                              transfer->pipe_out, error);
+}
+
 static HttpResponse *attempt(Transfer *transfer, GError **error)
 {
     g_autoptr(GString) message = g_string_new(NULL);
     if (!format_head(transfer, message, error))
         return NULL;
-    if (transfer->kept_body)
+    if (transfer->kept_body && !transfer->upstream->http2)
         g_string_append_len(message, g_bytes_get_data(transfer->kept_body, NULL),
                             (gssize)g_bytes_get_size(transfer->kept_body));
     if (!flow_carry(transfer->flow, message->len)) {
         error_set(error, VMCTL_ERROR_REFUSED, "the VM's rules have ended the transfer");
         return NULL;
     }
+    if (transfer->upstream->http2)
+        return attempt_http2(transfer, error);
     if (!stream_write(transfer->upstream->stream, message->str, message->len, FALSE, error) ||
         (!transfer->kept_body && !start_upload(transfer, error)))
         return NULL;
@@ -166,7 +194,7 @@ static HttpResponse *finish_response(Transfer *transfer, HttpResponse *response,
         http_response_free(response);
         return NULL;
     }
-    transfer->is_clean = !transfer->uploader && response->status != 101;
+    transfer->is_clean = (!transfer->uploader || transfer->pipe_in) && response->status != 101;
     if (response->body) {
         MeteredBody metered = meter(transfer->flow, response->body);
         response->body = g_memdup2(&metered, sizeof metered);
@@ -182,9 +210,9 @@ HttpResponse *transfer_run(Transfer *transfer, Denial **denial, GError **error)
     /* A server may close an idle connection just as it is used. Only what is safe is sent twice. */
     gboolean may_repeat = !request->body && (g_str_equal(request->method, "GET") ||
                                              g_str_equal(request->method, "HEAD"));
-    for (gboolean may_reuse = transfer->kept_body != NULL;; may_reuse = FALSE) {
-        transfer->upstream = upstream_acquire(transfer->config, transfer->flow, request->tls,
-                                              may_reuse, denial, error);
+    for (gboolean may_reuse = transfer->kept_body || request->came_by_http2;; may_reuse = FALSE) {
+        transfer->upstream =
+            upstream_acquire(transfer->config, transfer->flow, request, may_reuse, denial, error);
         if (!transfer->upstream)
             return NULL;
         HttpResponse *response = attempt(transfer, error);

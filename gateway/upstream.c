@@ -11,6 +11,9 @@
 #define HANDSHAKE_TIMEOUT_MS 30000
 #define TRUST_TIMEOUT_MS 30000
 
+/* HTTP/1.1 costs the gateway less, so HTTP/2 is offered only where one side needs it. */
+typedef enum { SPEAK_PLAIN, SPEAK_HTTP1, SPEAK_EITHER } Speech;
+
 /* Credentials are kept for good: there is one set for each ca= that the user has ever named. */
 static GMutex trust_lock;
 static GHashTable *trusts; /* by the PEM of that authority; "" for the host's own */
@@ -60,6 +63,9 @@ static gnutls_certificate_credentials_t trust_for(const Config *config, const Ta
 static gboolean explain_handshake(const Stream *stream, const Target *target, int code,
                                   GError **error)
 {
+    if (code == GNUTLS_E_FATAL_ALERT_RECEIVED &&
+        gnutls_alert_get(stream->tls) == GNUTLS_A_NO_APPLICATION_PROTOCOL)
+        return error_set(error, VMCTL_ERROR_INVALID, "it does not speak HTTP/1.1");
     if (code != GNUTLS_E_CERTIFICATE_VERIFICATION_ERROR)
         return error_set(error, VMCTL_ERROR_FAILED, "TLS failed (%s)", gnutls_strerror(code));
     unsigned status = gnutls_session_get_verify_cert_status(stream->tls);
@@ -78,7 +84,7 @@ static gboolean explain_handshake(const Stream *stream, const Target *target, in
     return FALSE;
 }
 
-static gboolean start_tls(const Config *config, Stream *stream, const Target *target,
+static gboolean start_tls(const Config *config, Stream *stream, const Target *target, Speech speech,
                           GError **error)
 {
     StreamTls setup = {GNUTLS_CLIENT, trust_for(config, target), NULL, NULL};
@@ -90,7 +96,7 @@ static gboolean start_tls(const Config *config, Stream *stream, const Target *ta
     gnutls_session_set_verify_cert2(stream->tls, checks, G_N_ELEMENTS(checks), 0);
     if (!g_hostname_is_ip_address(target->host))
         gnutls_server_name_set(stream->tls, GNUTLS_NAME_DNS, target->host, strlen(target->host));
-    gnutls_alpn_set_protocols(stream->tls, &(gnutls_datum_t){(guint8 *)"http/1.1", 8}, 1, 0);
+    stream_offer_protocols(stream, speech == SPEAK_EITHER);
 
     stream_set_deadline(stream, HANDSHAKE_TIMEOUT_MS);
     int code = stream_shake_hands(stream);
@@ -98,20 +104,22 @@ static gboolean start_tls(const Config *config, Stream *stream, const Target *ta
     return code >= 0 || explain_handshake(stream, target, code, error);
 }
 
-static Upstream *connect_anew(Config *config, Flow *flow, gboolean tls, Denial **denial,
+static Upstream *connect_anew(Config *config, Flow *flow, Speech speech, Denial **denial,
                               GError **error)
 {
+    gboolean tls = speech != SPEAK_PLAIN;
     const Target *target = flow_target(flow);
     g_autoptr(Proxy) proxy = proxy_choose(json_object_get(config->json, "proxy"), target->host,
                                           target->port, !tls, error);
     Peer peer;
     g_autoptr(Stream) stream = *error ? NULL : dial(config, flow, proxy, &peer, denial, error);
     if (!stream || (tls && proxy && !dial_tunnel(stream, proxy, target, error)) ||
-        (tls && !start_tls(config, stream, target, error)))
+        (tls && !start_tls(config, stream, target, speech, error)))
         return NULL;
 
     Upstream *upstream = g_new0(Upstream, 1);
-    upstream->reader = http1_reader_new(stream);
+    upstream->http2 = tls && stream_chose_http2(stream) ? http2_client_new(stream) : NULL;
+    upstream->reader = upstream->http2 ? NULL : http1_reader_new(stream);
     upstream->stream = g_steal_pointer(&stream);
     upstream->proxy = tls ? NULL : g_steal_pointer(&proxy);
     upstream->config = config_ref(config);
@@ -121,7 +129,8 @@ static Upstream *connect_anew(Config *config, Flow *flow, gboolean tls, Denial *
 
 static void upstream_free(Upstream *upstream)
 {
-    http1_reader_free(upstream->reader);
+    g_clear_pointer(&upstream->reader, http1_reader_free);
+    g_clear_pointer(&upstream->http2, http2_client_free);
     stream_free(upstream->stream);
     g_clear_pointer(&upstream->proxy, proxy_free);
     config_unref(upstream->config);
@@ -147,18 +156,29 @@ static Upstream *take_idle(const Config *config, const char *key)
     return NULL;
 }
 
-Upstream *upstream_acquire(Config *config, Flow *flow, gboolean tls, gboolean may_reuse,
-                           Denial **denial, GError **error)
+Upstream *upstream_acquire(Config *config, Flow *flow, const HttpRequest *request,
+                           gboolean may_reuse, Denial **denial, GError **error)
 {
     const Target *target = flow_target(flow);
-    g_autofree char *key = g_strdup_printf("%s %u %d", target->host, target->port, tls);
+    Speech speech = !request->tls            ? SPEAK_PLAIN
+                    : request->came_by_http2 ? SPEAK_EITHER
+                                             : SPEAK_HTTP1;
+    g_autofree char *key =
+        g_strdup_printf("%s %u %d %d", target->host, target->port, speech, request->websocket);
     Upstream *upstream = may_reuse ? take_idle(config, key) : NULL;
-    if (upstream)
-        upstream->is_reused = TRUE;
-    else if ((upstream = connect_anew(config, flow, tls, denial, error)))
-        upstream->key = g_steal_pointer(&key);
-    else
+    gboolean is_reused = upstream != NULL;
+    if (!upstream)
+        upstream = connect_anew(config, flow, speech, denial, error);
+    if (!upstream && speech == SPEAK_HTTP1 && !request->websocket &&
+        error_is(*error, VMCTL_ERROR_INVALID)) {
+        g_clear_error(error);
+        upstream = connect_anew(config, flow, SPEAK_EITHER, denial, error);
+    }
+    if (!upstream)
         return NULL;
+    if (!is_reused)
+        upstream->key = g_steal_pointer(&key);
+    upstream->is_reused = is_reused;
     upstream->stream->partner = flow_guest_fd(flow);
     flow_attach(flow, upstream->stream->fd, &upstream->peer);
     return upstream;
@@ -178,8 +198,10 @@ static gboolean sweep(gpointer unused)
 void upstream_release(Upstream *upstream, Flow *flow, gboolean is_clean)
 {
     flow_detach(flow);
-    if (!is_clean || !flow_carry(flow, 0) || !http1_reader_can_go_on(upstream->reader) ||
-        http1_reader_has_leftovers(upstream->reader)) {
+    gboolean can_go_on = upstream->http2 ? http2_client_can_go_on(upstream->http2)
+                                         : http1_reader_can_go_on(upstream->reader) &&
+                                               !http1_reader_has_leftovers(upstream->reader);
+    if (!is_clean || !can_go_on || !flow_carry(flow, 0)) {
         upstream_free(upstream);
         return;
     }

@@ -30,6 +30,9 @@ import urllib.parse
 from dataclasses import dataclass
 from email.message import Message
 
+import h2.config
+import h2.connection
+import h2.events
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -272,6 +275,24 @@ def _echo_websocket(request):
         payload = bytes(byte ^ next(mask) for byte in request.rfile.read(size))
 
 
+def _echo_http2(peer):
+    connection = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False))
+    connection.initiate_connection()
+    tokens = {}
+    while data := peer.recv(1 << 16):
+        for event in connection.receive_data(data):
+            if isinstance(event, h2.events.RequestReceived):
+                tokens[event.stream_id] = dict(event.headers).get(b"authorization", b"")
+                head = [(":status", "200"), ("content-type", "application/grpc")]
+                connection.send_headers(event.stream_id, head)
+            elif isinstance(event, h2.events.DataReceived):
+                connection.send_data(event.stream_id, event.data)
+                connection.acknowledge_received_data(len(event.data), event.stream_id)
+            elif isinstance(event, h2.events.StreamEnded):
+                connection.send_headers(event.stream_id, [("seen", tokens[event.stream_id])], True)
+        peer.sendall(connection.data_to_send())
+
+
 def git_route(folder, credentials=None):
     """Serves the bare repositories in folder; with credentials, only to that USER:PASSWORD."""
 
@@ -396,3 +417,10 @@ class Internet(contextlib.ExitStack):
 
     def tcp(self, address, port, serve=None):
         return self.own(TcpServer(address, port, serve))
+
+    def http2_only(self, name):
+        """A server like gRPC's: it echoes each piece at once, and Authorization in a trailer."""
+        address = self.host(name)
+        context = self.authority.context([name], address)
+        context.set_alpn_protocols(["h2"])
+        return self.tcp(address, 443, lambda peer: _echo_http2(context.wrap_socket(peer, True)))

@@ -126,6 +126,19 @@ def test_a_server_that_speaks_first(guest, internet, net):
     assert "vmctl net allow mail.test:22" in guest.talk("mail.test", 22, "SSH-2.0-test\r\n")
 
 
+def test_only_an_ssh_server_is_spared_the_rules_on_requests(guest, internet, net):
+    def greet(banner):
+        return lambda peer: (peer.sendall(banner), mocks.echo(peer))
+
+    address = internet.host("both.test")
+    internet.tcp(address, 22, greet(b"SSH-2.0-mock\r\n"))
+    internet.tcp(address, 8080, greet(b"HTTP/1.1 400 No\r\n"))
+    net("allow", "both.test:*")
+    net("deny", "POST both.test")
+    assert guest.talk("both.test", 22, "SSH-2.0-test\r\n").startswith("SSH-2.0-mock")
+    assert "only HTTP and HTTPS" in guest.talk("both.test", 8080, "SSH-2.0-test\r\n")
+
+
 def test_methods_and_paths(guest, internet, net):
     site = internet.site("paths.test")
     net("allow", "GET", "paths.test/open", "post,put paths.test/*/inbox")
@@ -318,6 +331,7 @@ def test_a_request_only_after_a_command_has_passed(project, guest, internet, net
     net("allow", "POST forge.test/*/git-receive-pack", "--after", "test -e /tmp/fine")
     assert guest.fetch("https://forge.test/a/info/refs")["status"] == 200
     assert "vmctl exec -- test -e /tmp/fine" in push()["text"]
+    assert is_denied(guest.fetch("https://forge.test/a/git-receive-pack/x/..", "POST", body="x"))
     project.vmctl("exec", "--", "test", "-e", "/tmp/fine", check=False)
     assert is_denied(push())
     project.guest("touch /tmp/fine; test -e /tmp/fine")
@@ -346,14 +360,23 @@ def test_ask_holds_until_the_answer(project, guest, internet, net):
     assert "nothing waits" in net("answer", "99", "yes", check=False).stderr
 
 
-def test_the_desktop_hears_of_denials_and_questions(home):
+def test_the_desktop_hears_of_denials_and_questions(home, internet):
     def notifications():
         path = home.path / "notifications"
-        return path.read_text() if path.exists() else ""
+        lines = path.read_text().splitlines() if path.exists() else []
+        return [line for line in lines if "vmctl: watched " in line]
 
-    wait_for(lambda: "was denied a connection blocked" in notifications())
-    assert "held.test:443 waits for you" in notifications()
-    assert notifications().count("was denied") <= 4
+    watched = home.project("watched")
+    watched.vmctl("net", "ask", "asked.test")
+    with GuestClient(watched) as client:
+        for number in range(3):
+            client.talk(f"noisy-{number}.test", 7007, "x")
+        client.begin("fetch", "http://asked.test/")
+        wait_for(lambda: len(notifications()) >= 2)
+    denied, asked = sorted(notifications(), key=lambda line: "waits" in line)
+    assert "vmctl net allow noisy-0.test:7007" in denied
+    assert "GET asked.test:80/ waits for you: vmctl --vm watched net answer 1 yes" in asked
+    wait_for(lambda: watched.json("net", "answer") == [])
 
 
 def test_a_rule_for_one_vm_or_all(home, project, guest, internet, net):
@@ -411,6 +434,7 @@ def test_malformed_requests_reach_no_server(guest, internet, net):
         "A: " + "b" * 100000 + "\r\n\r\n",
     ):
         assert guest.talk("strict.test", 80, start + rest).startswith("HTTP/1.1 400"), rest[:40]
+    assert is_reset(guest.talk("strict.test", 80, "\0" + start + "\r\n"))
     assert site.requests == []
     assert guest.talk("strict.test", 80, start + "\r\n").startswith("HTTP/1.1 200")
 
