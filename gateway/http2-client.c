@@ -165,7 +165,7 @@ static void free_body(HttpBody *body)
 static gboolean submit(Http2Client *client, const HttpRequest *request, const HttpHeaders *headers,
                        GError **error)
 {
-    g_autoptr(HttpHeaders) head = http_headers_new();
+    g_autoptr(GPtrArray) head = http_headers_new();
     g_autofree char *authority = http_request_dup_authority(request);
     http_headers_add(head, ":method", request->method);
     http_headers_add(head, ":scheme", "https");
