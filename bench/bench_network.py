@@ -27,7 +27,8 @@ if port == 443:
 block = bytearray(1 << 18)
 began = time.monotonic()
 if mode == "send":
-    peer.sendall(f"PUT /sink HTTP/1.1\\r\\nContent-Length: {size}\\r\\n\\r\\n".encode() * (port == 443))
+    if port == 443:
+        peer.sendall(f"PUT /sink HTTP/1.1\\r\\nContent-Length: {size}\\r\\n\\r\\n".encode())
     for _ in range(size // len(block)):
         peer.sendall(block)
     if port != 443:

@@ -80,6 +80,7 @@ static void handle_status(Supervisor *supervisor, SupervisorCall *call, json_t *
         supervisor->manager, "started", (json_int_t)(supervisor->started / G_USEC_PER_SEC), "cpus",
         config->cpus, "memory", (json_int_t)config->memory, "memory_used", memory_in_use(machine),
         "commands", commands->len, "pids", "supervisor", getpid(), "qemu", machine->pid);
+    json_object_set_new(status, "summaries", json_object());
     if (is_paused && supervisor->pause_reason)
         json_object_set_new(status, "reason", json_bytes(supervisor->pause_reason));
     FOR_EACH_PART (part, describe)

@@ -39,6 +39,7 @@ gateway_vmctl_gateway_SOURCES = \
 	gateway/quota.c gateway/quota.h \
 	gateway/relay.c gateway/relay.h \
 	gateway/report.c gateway/report.h \
+	gateway/scoped-lock.h \
 	gateway/secrets.c gateway/secrets.h \
 	gateway/serve-http1.c gateway/serve-http2.c gateway/serve.h \
 	gateway/stand-in.c gateway/stand-in.h \

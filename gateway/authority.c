@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 #include "gateway/address.h"
+#include "gateway/scoped-lock.h"
 
 #include <gnutls/crypto.h>
 #include <gnutls/x509.h>
@@ -153,7 +154,7 @@ static Leaf *make_leaf(const char *host)
 
 static Leaf *acquire_leaf(const char *host)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    SCOPED_LOCK(&lock);
     if (!leaves)
         leaves = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, release_leaf);
     Leaf *leaf = g_hash_table_lookup(leaves, host);

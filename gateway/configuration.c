@@ -1,6 +1,7 @@
 #include "gateway/configuration.h"
 
 #include "gateway/layout.h"
+#include "gateway/scoped-lock.h"
 
 static GMutex lock;
 static Config *installed;
@@ -37,14 +38,14 @@ void config_unref(Config *config)
 
 void config_install(Config *config)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    SCOPED_LOCK(&lock);
     g_clear_pointer(&installed, config_unref);
     installed = config_ref(config);
 }
 
 Config *config_current(void)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    SCOPED_LOCK(&lock);
     return config_ref(installed);
 }
 

@@ -2,6 +2,7 @@
 
 #include "common/files.h"
 #include "common/link.h"
+#include "gateway/scoped-lock.h"
 
 #include <poll.h>
 #include <stdlib.h>
@@ -42,7 +43,7 @@ static void on_message(Link *link, json_t *message, void *unused)
         handle(message);
         return;
     }
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&calls_lock);
+    SCOPED_LOCK(&calls_lock);
     Call *call = g_hash_table_lookup(calls, &id);
     if (call && !call->result) {
         call->result = json_incref(json_object_get(message, "result"));
@@ -69,13 +70,13 @@ static void send_locked(const char *kind, json_t *fields)
 
 static void send_unlimited(const char *kind, json_t *fields)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&send_lock);
+    SCOPED_LOCK(&send_lock);
     send_locked(kind, fields);
 }
 
 void control_emit(const char *kind, json_t *fields)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&send_lock);
+    SCOPED_LOCK(&send_lock);
     Rate *rate = g_hash_table_lookup(rates, kind);
     if (!rate)
         g_hash_table_insert(rates, (gpointer)kind, rate = g_new0(Rate, 1));

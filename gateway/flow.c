@@ -3,6 +3,7 @@
 #include "gateway/control.h"
 #include "gateway/quota.h"
 #include "gateway/report.h"
+#include "gateway/scoped-lock.h"
 
 #define ASK_TIMEOUT_MS (5 * 60 * 1000)
 #define AFTER_TIMEOUT_MS 60000
@@ -100,7 +101,7 @@ static Denial *judge_again(const Flow *flow)
 
 static gboolean report_if_idle(gpointer unused)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    SCOPED_LOCK(&lock);
     is_busy = flows.length > 0;
     if (!is_busy)
         control_emit("idle", json_object());
@@ -127,7 +128,7 @@ static Denial *admit(Flow *flow, const Policy *policy)
         return denial;
 
     /* The rules may have changed while the user was thinking. */
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    SCOPED_LOCK(&lock);
     flow->is_approved = rule->action == RULE_ASK;
     adopt_current_config(flow);
     g_queue_push_tail_link(&flows, &flow->node);
@@ -147,7 +148,7 @@ Flow *flow_open(const Target *target, FlowKind kind, int guest_fd, Denial **deni
 
 void flow_free(Flow *flow)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    SCOPED_LOCK(&lock);
     if (flow->config) {
         g_queue_unlink(&flows, &flow->node);
         g_ptr_array_unref(flow->conditions);
@@ -182,7 +183,7 @@ static void end_if_denied(Flow *flow, Denial *denial)
 
 void flow_attach(Flow *flow, int fd, const Peer *peer)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    SCOPED_LOCK(&lock);
     flow->server_fd = fd;
     flow->peer = *peer;
     if (!flow->is_over)
@@ -191,13 +192,13 @@ void flow_attach(Flow *flow, int fd, const Peer *peer)
 
 void flow_detach(Flow *flow)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    SCOPED_LOCK(&lock);
     flow->server_fd = -1;
 }
 
 gboolean flow_carry(Flow *flow, gsize bytes)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    SCOPED_LOCK(&lock);
     for (guint i = 0; i < flow->conditions->len && bytes && !flow->is_over; i++) {
         const Rule *rule = flow->conditions->pdata[i];
         if (rule->bytes.amount && !quota_take(rule, &rule->bytes, bytes))
@@ -234,7 +235,7 @@ static void plan_review(void)
 void flow_review_all(void)
 {
     plan_review();
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    SCOPED_LOCK(&lock);
     for (GList *each = flows.head; each; each = each->next) {
         Flow *flow = each->data;
         adopt_current_config(flow);

@@ -1,5 +1,7 @@
 #include "gateway/quota.h"
 
+#include "gateway/scoped-lock.h"
+
 #include <fcntl.h>
 #include <sys/mman.h>
 
@@ -62,7 +64,7 @@ static Counter *find_counter(guint64 key, gint64 now)
 
 gboolean quota_take(const Rule *rule, const RuleLimit *limit, guint64 amount)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    SCOPED_LOCK(&lock);
     gint64 now = g_get_real_time();
     guint64 key = (guint64)g_str_hash(rule->text) << 2 | (limit == &rule->bytes ? 1 : 2);
     Counter *counter = prepare_file() ? find_counter(key, now / G_USEC_PER_SEC) : NULL;

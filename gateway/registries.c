@@ -31,6 +31,23 @@ static char *host_for_guest(const char *text)
     return g_steal_pointer(&host);
 }
 
+/* Takes over @registry, and returns the one in @list. */
+static const Registry *keep_once(GPtrArray *list, Registry *registry)
+{
+    for (guint i = 0; i < list->len; i++) {
+        Registry *known = list->pdata[i];
+        if (!g_str_equal(known->kind, registry->kind) || !g_str_equal(known->url, registry->url) ||
+            g_strcmp0(known->scope, registry->scope) != 0)
+            continue;
+        if (!known->userinfo)
+            known->userinfo = g_steal_pointer(&registry->userinfo);
+        free_registry(registry);
+        return known;
+    }
+    g_ptr_array_add(list, registry);
+    return registry;
+}
+
 /* Returns the guest's URL, borrowed, or NULL if @url is of no use. */
 static const char *add(Registries *registries, const char *kind, const char *url, const char *scope)
 {
@@ -54,8 +71,7 @@ static const char *add(Registries *registries, const char *kind, const char *url
     registry->host = g_steal_pointer(&host);
     registry->scope = g_strdup(scope);
     registry->userinfo = g_strdup(g_uri_get_userinfo(uri));
-    g_ptr_array_add(registries->list, registry);
-    return registry->url;
+    return keep_once(registries->list, registry)->url;
 }
 
 static void set_variable(Registries *registries, const char *name, const char *value)
@@ -213,14 +229,9 @@ json_t *registries_to_json(const Registries *registries)
     json_t *list = json_array();
     for (guint i = 0; i < registries->list->len; i++) {
         const Registry *registry = registries->list->pdata[i];
-        json_auto_t *entry =
-            json_pack("{ss ss ss si ss*}", "kind", registry->kind, "url", registry->url, "host",
-                      registry->host, "port", registry->port, "scope", registry->scope);
-        gsize place = 0;
-        while (place < json_array_size(list) && !json_equal(json_array_get(list, place), entry))
-            place++;
-        if (place == json_array_size(list))
-            json_array_append(list, entry);
+        json_array_append_new(list, json_pack("{ss ss ss si ss*}", "kind", registry->kind, "url",
+                                              registry->url, "host", registry->host, "port",
+                                              registry->port, "scope", registry->scope));
     }
     return list;
 }

@@ -1,5 +1,7 @@
 #include "gateway/relay.h"
 
+#include "gateway/scoped-lock.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -29,7 +31,7 @@ static guint spare_count, pipe_count;
 
 static Pipe *take_pipe(void)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    SCOPED_LOCK(&lock);
     if (spare_count)
         return spare_pipes[--spare_count];
     Pipe made;
@@ -46,7 +48,7 @@ static void release_carrier(Direction *direction)
     Pipe *pipe = g_steal_pointer(&direction->pipe);
     if (!pipe)
         return;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    SCOPED_LOCK(&lock);
     if (!direction->pending) {
         spare_pipes[spare_count++] = pipe;
         return;

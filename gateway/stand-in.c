@@ -1,6 +1,7 @@
 #include "gateway/stand-in.h"
 
 #include "gateway/layout.h"
+#include "gateway/scoped-lock.h"
 
 #define SLOTS 65536U
 #define PROBES 8
@@ -19,7 +20,7 @@ static guint next_usable(guint slot)
 
 guint32 stand_in_for_name(const char *name)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    SCOPED_LOCK(&lock);
     guint slot = (g_str_hash(name) * 2654435761U) >> 16;
     for (int i = 0; i < PROBES; i++) {
         slot = next_usable(slot);
@@ -39,6 +40,6 @@ gboolean stand_in_is_one(guint32 address)
 
 char *stand_in_dup_name(guint32 address)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    SCOPED_LOCK(&lock);
     return stand_in_is_one(address) ? g_strdup(names[address - GATEWAY_STAND_IN_NETWORK]) : NULL;
 }

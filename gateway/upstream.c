@@ -2,6 +2,7 @@
 
 #include "gateway/control.h"
 #include "gateway/dial.h"
+#include "gateway/scoped-lock.h"
 
 #include <gnutls/x509.h>
 #include <poll.h>
@@ -46,7 +47,7 @@ static gnutls_certificate_credentials_t trust_for(const Config *config, const Ta
                                        ?: "\n");
     }
 
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&trust_lock);
+    SCOPED_LOCK(&trust_lock);
     if (!trusts)
         trusts = g_hash_table_new(g_str_hash, g_str_equal);
     gnutls_certificate_credentials_t credentials = g_hash_table_lookup(trusts, named->str);
@@ -140,7 +141,7 @@ static void upstream_free(Upstream *upstream)
 
 static Upstream *take_idle(const Config *config, const char *key)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&idle_lock);
+    SCOPED_LOCK(&idle_lock);
     for (GList *each = idle.head, *next; each; each = next) {
         Upstream *upstream = each->data;
         next = each->next;
@@ -186,7 +187,7 @@ Upstream *upstream_acquire(Config *config, Flow *flow, const HttpRequest *reques
 
 static gboolean sweep(gpointer unused)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&idle_lock);
+    SCOPED_LOCK(&idle_lock);
     gint64 oldest_kept = g_get_monotonic_time() - (gint64)IDLE_SECONDS * G_USEC_PER_SEC;
     while (idle.tail && ((Upstream *)idle.tail->data)->idle_since < oldest_kept)
         upstream_free(g_queue_pop_tail(&idle));
@@ -205,7 +206,7 @@ void upstream_release(Upstream *upstream, Flow *flow, gboolean is_clean)
         upstream_free(upstream);
         return;
     }
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&idle_lock);
+    SCOPED_LOCK(&idle_lock);
     upstream->idle_since = g_get_monotonic_time();
     g_queue_push_head(&idle, upstream);
     if (idle.length > MAX_IDLE)

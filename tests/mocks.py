@@ -1,11 +1,11 @@
 """A small internet inside the tests' sealed namespace: DNS, a certificate authority, and servers.
 
-    with Internet() as internet:
-        internet.trust(home)                      # before the VM starts
-        site = internet.site("api.test")          # HTTP on 80 and HTTPS on 443
-        site.routes["/hello"] = lambda request: request.reply(200, "hi")
-        ...
-        assert site.requests[-1].headers["Authorization"] == ...
+with Internet() as internet:
+    internet.trust(home)                      # before the VM starts
+    site = internet.site("api.test")          # HTTP on 80 and HTTPS on 443
+    site.routes["/hello"] = lambda request: request.reply(200, "hi")
+    ...
+    assert site.requests[-1].headers["Authorization"] == ...
 """
 
 import base64
@@ -54,7 +54,7 @@ class Authority:
         )
 
     def _sign(self, subject, key, *extensions):
-        now = datetime.datetime.now(datetime.timezone.utc)
+        now = datetime.datetime.now(datetime.UTC)
         day = datetime.timedelta(days=1)
         builder = x509.CertificateBuilder(
             self._name, subject, key.public_key(), x509.random_serial_number()
@@ -224,7 +224,10 @@ class Request(http.server.BaseHTTPRequestHandler):
             headers["Content-Length"] = len(body)
         chunked = "Content-Length" not in headers
         self.send_response(status)
-        for name, value in {**headers, **({"Transfer-Encoding": "chunked"} if chunked else {})}.items():
+        for name, value in {
+            **headers,
+            **({"Transfer-Encoding": "chunked"} if chunked else {}),
+        }.items():
             self.send_header(name, str(value))
         self.end_headers()
         if self.command == "HEAD":
@@ -263,7 +266,9 @@ def _echo_websocket(request):
         if size < 126:
             length = bytes([size])
         else:
-            length = struct.pack("!BH", 126, size) if size < 65536 else struct.pack("!BQ", 127, size)
+            length = (
+                struct.pack("!BH", 126, size) if size < 65536 else struct.pack("!BQ", 127, size)
+            )
         request.wfile.write(bytes([first]) + length + payload)
         if first == 0x88:
             return

@@ -447,7 +447,9 @@ def test_a_thousand_connections_at_once(guest, internet, net):
 
 def test_the_gateway_sees_nothing_of_the_users(home, project):
     process = Path(f"/proc/{project.json('status')['pids']['gateway']}")
-    status = dict(line.split(":\t") for line in (process / "status").read_text().splitlines() if ":\t" in line)
+    status = dict(
+        line.split(":\t") for line in (process / "status").read_text().splitlines() if ":\t" in line
+    )
     assert (status["Seccomp"], status["NoNewPrivs"], int(status["CapEff"], 16)) == ("2", "1", 0)
     assert (process / "root/usr").is_dir()
     assert not (process / "root" / home.path.relative_to("/")).exists()

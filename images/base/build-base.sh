@@ -60,6 +60,11 @@ printf '[global]\nbreak-system-packages = true\n' | put /etc/xdg/pip/pip.conf
 echo 'prefix=${HOME}/.local' | put /etc/npmrc
 echo 'prefix=/usr/local' | put /root/.npmrc
 
+# Clients with a store of their own, such as Java, fill it from here when they
+# are installed.  The file is the VM's own authority, written at each start.
+ln -s /run/vmctl/ca.pem "$root/usr/local/share/ca-certificates/vmctl.crt"
+ln -s /usr/local/share/ca-certificates/vmctl.crt "$root/etc/ssl/certs/vmctl.pem"
+
 pnpm=/usr/local/lib/node_modules/pnpm
 mkdir -p "$root$pnpm"
 tar -xzf pnpm.tgz -C "$root$pnpm" --strip-components=1 --no-same-owner
