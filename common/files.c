@@ -5,6 +5,7 @@
 #include <fts.h>
 #include <poll.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -46,6 +47,15 @@ gboolean fd_write_all(int fd, const void *bytes, gsize length)
             return FALSE;
     }
     return TRUE;
+}
+
+int fd_new_capped(gsize size, GError **error)
+{
+    auto_fd fd = memfd_create("capped", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd >= 0 && ftruncate(fd, (off_t)size) == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_GROW) == 0)
+        return g_steal_fd(&fd);
+    error_errno(error, "cannot make a buffer");
+    return -1;
 }
 
 char *file_read(const char *path, gsize limit, gsize *length, GError **error)

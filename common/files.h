@@ -18,6 +18,9 @@ gboolean fd_wait(int fd, short events, gint64 deadline);
 /* The monotonic time @timeout_ms from now, or -1 if that is negative. */
 gint64 deadline_after(int timeout_ms);
 
+/* A file in memory of @size zeros that cannot grow, for output that a guest may make endless. */
+int fd_new_capped(gsize size, GError **error);
+
 /* The whole file with a NUL added, or NULL if it is over @limit bytes. @length may be NULL. */
 char *file_read(const char *path, gsize limit, gsize *length, GError **error);
 

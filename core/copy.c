@@ -2,12 +2,14 @@
 #include "core/copy.h"
 
 #include "common/files.h"
+#include "core/delta.h"
 #include "core/share-policy.h"
+#include "core/vm-disks.h"
 #include "core/vm-exec.h"
+#include "core/vm-life.h"
 #include "wire/archive.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -137,23 +139,9 @@ static gpointer run_host_end(gpointer data)
     return NULL;
 }
 
-/* A file that cannot grow, so that a guest's endless complaints cost the host nothing. */
-static int complaints_new(GError **error)
-{
-    auto_fd fd = memfd_create("complaints", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (fd >= 0 && ftruncate(fd, MAX_COMPLAINT_BYTES) == 0 &&
-        fcntl(fd, F_ADD_SEALS, F_SEAL_GROW) == 0)
-        return g_steal_fd(&fd);
-    error_errno(error, "cannot start the copy");
-    return -1;
-}
-
-static gboolean conclude(Copy *copy, const Vm *vm, int status, int complaints, User *user,
+static gboolean conclude(Copy *copy, const Vm *vm, int status, const char *said, User *user,
                          GError **error)
 {
-    char said[MAX_COMPLAINT_BYTES + 1] = "";
-    if (pread(complaints, said, MAX_COMPLAINT_BYTES, 0) > 0)
-        g_strchomp(said);
     if (copy->left_out > MAX_NOTICES)
         g_string_append_printf(copy->notices, "left out %u more", copy->left_out - MAX_NOTICES);
     if (copy->left_out > 0)
@@ -173,7 +161,7 @@ static gboolean transfer(Copy *copy, Vm *vm, const char *folder, WireCommand *co
                          GError **error)
 {
     auto_fd guest_end = -1;
-    auto_fd complaints = complaints_new(error);
+    auto_fd complaints = fd_new_capped(MAX_COMPLAINT_BYTES, error);
     if (complaints < 0 || !socket_pair(&copy->stream, &guest_end, error))
         return FALSE;
     g_autofree char *cwd = vm_guest_working_folder(vm, folder);
@@ -185,7 +173,10 @@ static gboolean transfer(Copy *copy, Vm *vm, const char *folder, WireCommand *co
     int status = vm_exec(vm, command, user, error);
     fd_clear(&guest_end);
     g_thread_join(host_end);
-    return status >= 0 && conclude(copy, vm, status, complaints, user, error);
+    char said[MAX_COMPLAINT_BYTES + 1] = "";
+    if (pread(complaints, said, MAX_COMPLAINT_BYTES, 0) > 0)
+        g_strchomp(said);
+    return status >= 0 && conclude(copy, vm, status, said, user, error);
 }
 
 gboolean copy_to_guest(Vm *vm, const char *folder, const char *source, const char *destination,
@@ -203,22 +194,50 @@ gboolean copy_to_guest(Vm *vm, const char *folder, const char *source, const cha
     return transfer(copy, vm, folder, &command, user, error);
 }
 
-gboolean copy_from_guest(Vm *vm, const char *folder, const char *source, const char *destination,
-                         gboolean as_root, User *user, GError **error)
+static Copy *outbound_copy_new(const Vm *vm, const char *folder, const char *guest_path,
+                               const char *destination, GError **error)
 {
-    g_autofree char *guest_path = expand_home(source);
     g_autoptr(Settings) settings = vm_settings(vm, error);
-    g_autoptr(Copy) copy = settings ? copy_new(folder, destination, guest_path, error) : NULL;
+    Copy *copy = settings ? copy_new(folder, destination, guest_path, error) : NULL;
     if (!copy)
-        return FALSE;
+        return NULL;
     copy->is_outbound = TRUE;
     copy->rules = share_policy_rules(settings, share_around(copy, copy->host_path));
     g_autofree char *home = realpath(g_get_home_dir(), NULL);
     copy->home_dotfiles = g_strconcat(home ? home : g_get_home_dir(), "/.", NULL);
     copy->job.distrust = true;
     copy->job.objection = objection;
+    return copy;
+}
+
+gboolean copy_from_disks(const Vm *vm, const char *folder, const char *source,
+                         const char *destination, User *user, GError **error)
+{
+    g_autofree char *guest_path = expand_home(source);
+    g_autoptr(Copy) copy = outbound_copy_new(vm, folder, guest_path, destination, error);
+    auto_fd disk_end = -1;
+    if (!copy || !socket_pair(&copy->stream, &disk_end, error))
+        return FALSE;
+    g_autoptr(GError) failure = NULL;
+    GThread *host_end = g_thread_new("copy", run_host_end, copy);
+    delta_pack(vm, guest_path, disk_end, user_progress(user), &failure);
+    fd_clear(&disk_end);
+    g_thread_join(host_end);
+    return conclude(copy, vm, failure != NULL, failure ? failure->message : "", user, error);
+}
+
+gboolean copy_from_guest(Vm *vm, const char *folder, const char *source, const char *destination,
+                         gboolean as_root, User *user, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    if (!vm_is_alive(vm) && vm_has_disks(vm) && !vm_start(vm, user, &failure)) {
+        user_notice(user, "%s\nreading its disks instead", failure->message);
+        return copy_from_disks(vm, folder, source, destination, user, error);
+    }
+    g_autofree char *guest_path = expand_home(source);
+    g_autoptr(Copy) copy = outbound_copy_new(vm, folder, guest_path, destination, error);
     WireCommand command = WIRE_COMMAND_INIT;
     command.argv = (const char *[]){WIRE_GUEST_PROGRAM, "pack", guest_path, NULL};
     command.as_root = as_root;
-    return transfer(copy, vm, folder, &command, user, error);
+    return copy && transfer(copy, vm, folder, &command, user, error);
 }

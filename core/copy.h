@@ -14,3 +14,8 @@ gboolean copy_to_guest(Vm *vm, const char *folder, const char *source, const cha
  * all that wire/archive.h does for a stream that it distrusts. */
 gboolean copy_from_guest(Vm *vm, const char *folder, const char *source, const char *destination,
                          gboolean as_root, User *user, GError **error);
+
+/* The same from the VM's disks, with no guest running. copy_from_guest() turns to this if the VM
+ * cannot start. */
+gboolean copy_from_disks(const Vm *vm, const char *folder, const char *source,
+                         const char *destination, User *user, GError **error);

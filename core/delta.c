@@ -91,13 +91,10 @@ json_t *delta_diff(const Vm *vm, gboolean system_only, User *user, GError **erro
 
 gboolean delta_pack(const Vm *vm, const char *path, int out_fd, Progress *progress, GError **error)
 {
-    gboolean is_from_home = path[0] == '~' && (!path[1] || path[1] == '/');
-    if (!is_from_home && !g_path_is_absolute(path))
+    if (!g_path_is_absolute(path))
         return error_set(error, VMCTL_ERROR_INVALID,
                          "'%s' is a relative path; start it with '/' or '~'", path);
-    g_autofree char *whole =
-        g_strconcat(is_from_home ? g_get_home_dir() : "", path + is_from_home, NULL);
     g_auto(Visit) visit = {.hold = -1};
     return visit_begin(&visit, vm, progress, error) &&
-           inspect_pack(&visit.inspection, whole, out_fd, error);
+           inspect_pack(&visit.inspection, path, out_fd, error);
 }

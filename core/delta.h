@@ -7,5 +7,5 @@
 /* As inspect_diff(). Changes to caches, logs and package records are marked "routine". */
 json_t *delta_diff(const Vm *vm, gboolean system_only, User *user, GError **error);
 
-/* Writes the guest's @path, absolute or starting with "~", to @out_fd as wire/archive.h has it. */
+/* Writes the guest's absolute @path to @out_fd as wire/archive.h has it. */
 gboolean delta_pack(const Vm *vm, const char *path, int out_fd, Progress *progress, GError **error);

@@ -47,16 +47,6 @@ static int open_input(const GString *input)
                : -1;
 }
 
-/* A file that cannot grow, so that the guest cannot fill our memory through it. */
-static int open_complaints(void)
-{
-    auto_fd fd = memfd_create("git-complaints", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    return fd >= 0 && ftruncate(fd, COMPLAINT_LIMIT) == 0 &&
-                   fcntl(fd, F_ADD_SEALS, F_SEAL_GROW) == 0
-               ? g_steal_fd(&fd)
-               : -1;
-}
-
 static gboolean explain(int status, int complaints, GError **error)
 {
     char text[COMPLAINT_SHOWN + 1] = "";
@@ -75,7 +65,7 @@ gboolean git_transport_run(const char *socket_path, const char *const *argv, con
     if (session < 0)
         return FALSE;
     auto_fd input_fd = open_input(input);
-    auto_fd complaints = open_complaints();
+    auto_fd complaints = fd_new_capped(COMPLAINT_LIMIT, NULL);
     int ends[2];
     if (input_fd < 0 || complaints < 0 || pipe2(ends, O_CLOEXEC) < 0)
         return error_errno(error, "cannot prepare to run git in the VM");

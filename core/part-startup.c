@@ -67,7 +67,7 @@ static char *copy_dotfiles(const Startup *startup)
     if (!archive_pack(job, startup->dotfiles, stream) || lseek(stream, 0, SEEK_SET) < 0)
         return g_strdup_printf("cannot copy the dotfiles: %s", job->message);
     WireCommand command = WIRE_COMMAND_INIT;
-    command.argv = (const char *[]){WIRE_GUEST_PROGRAM, "unpack", "~", ".", NULL};
+    command.argv = (const char *[]){WIRE_GUEST_PROGRAM, "unpack", g_get_home_dir(), ".", NULL};
     command.is_internal = TRUE;
     command.input = stream;
     return vm_exec_if_running(startup->vm, &command, NULL, NULL) == 0

@@ -11,10 +11,6 @@
 #include "images/delta/disk.h"
 #include "images/delta/inspect.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #define BEFORE "before_upgrade"
 #define OWED "packages_to_restore" /* stays in the record until that has been done */
 #define PACKAGE_LIST_LIMIT (256 << 10)
@@ -127,14 +123,9 @@ static char *install(Vm *vm, json_t *packages, User *user, GError **error)
         builder_script_command(RECIPE_SCRIPT, (const char *const *)arguments, error);
     if (!command || !vm_start(vm, user, error))
         return NULL;
-    /* It cannot grow, so the guest cannot print without end. */
-    auto_fd output = memfd_create("not-restored", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (ftruncate(output, PACKAGE_LIST_LIMIT) < 0 || fcntl(output, F_ADD_SEALS, F_SEAL_GROW) < 0) {
-        error_errno(error, "cannot make a buffer");
-        return NULL;
-    }
+    auto_fd output = fd_new_capped(PACKAGE_LIST_LIMIT, error);
     WorkshopMeter meter = {user_progress(user), "Bringing packages back", 0};
-    if (!builder_run(vm, (const char *const *)command, NULL, output, &meter, error))
+    if (output < 0 || !builder_run(vm, (const char *const *)command, NULL, output, &meter, error))
         return NULL;
     g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", output);
     return file_read(path, PACKAGE_LIST_LIMIT, NULL, error);

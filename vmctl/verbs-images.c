@@ -1,3 +1,4 @@
+#include "core/copy.h"
 #include "core/delta.h"
 #include "core/image-build.h"
 #include "core/storage.h"
@@ -137,6 +138,14 @@ static gboolean run_delta_diff(Invocation *invocation, GError **error)
                              invocation_has(invocation, "all") ? print_whole_diff : print_diff);
 }
 
+static gboolean run_delta_get(Invocation *invocation, GError **error)
+{
+    char **operands = invocation->operands;
+    g_autoptr(Vm) vm = invocation_vm(invocation, error);
+    return vm && copy_from_disks(vm, invocation->target.folder, operands[0],
+                                 operands[1] ? operands[1] : ".", invocation->user, error);
+}
+
 static void print_upgrade(json_t *result)
 {
     json_t *left_behind = json_object_get(result, "left_behind");
@@ -192,5 +201,7 @@ const Verb verbs_images[] = {
      VERB_JSON, upgrade_options},
     {"delta diff", "", "List what the VM has changed on its disks", run_delta_diff, 0, 0, VERB_JSON,
      diff_options},
+    {"delta get", "PATH [DESTINATION]", "Copy files off the VM's disks without starting it",
+     run_delta_get, 1, 2, 0, NULL},
     {0},
 };

@@ -2,6 +2,8 @@
 
 #include "common/files.h"
 #include "common/process.h"
+#include "gateway/layout.h"
+#include "gateway/registries.h"
 
 #define PNPM_FILE "pnpm-10.34.10.tgz"
 #define PNPM_SHA256 "e1e379211d52c551571212c14ec5def5de6634ca3833e522088ae0ef9b796bc9"
@@ -69,10 +71,27 @@ static char *find_wheel(Workshop *workshop, const char *page_url, GError **error
     return g_uri_resolve_relative(page_url, href, G_URI_FLAGS_ENCODED, error);
 }
 
+/* The first registry of @kind, as the host and not a guest reaches it. */
+static char *address_of(const Registries *registries, const char *kind)
+{
+    for (guint i = 0; i < registries->list->len; i++) {
+        const Registry *registry = registries->list->pdata[i];
+        if (!g_str_equal(registry->kind, kind) || registry->scope)
+            continue;
+        g_autoptr(GUri) uri = g_uri_parse(registry->url, G_URI_FLAGS_ENCODED, NULL);
+        gboolean is_local = g_str_equal(registry->host, GATEWAY_HOST_NAME);
+        return g_uri_join(G_URI_FLAGS_ENCODED, g_uri_get_scheme(uri), registry->userinfo,
+                          is_local ? "localhost" : g_uri_get_host(uri), g_uri_get_port(uri),
+                          g_uri_get_path(uri), NULL, NULL);
+    }
+    g_assert_not_reached();
+}
+
 gboolean base_tools_fetch(Workshop *workshop, Progress *progress, GError **error)
 {
-    const char *npm = "https://registry.npmjs.org";
-    const char *index = "https://pypi.org/simple";
+    g_autoptr(Registries) registries = registries_load();
+    g_autofree char *npm = address_of(registries, "npm");
+    g_autofree char *index = address_of(registries, "pypi");
     g_autofree char *pnpm_url = g_build_path("/", npm, "pnpm/-/" PNPM_FILE, NULL);
     g_autofree char *page_url = g_build_path("/", index, "uv/", NULL);
     if (!download(workshop, pnpm_url, "pnpm.tgz", progress, error) ||
