@@ -55,3 +55,7 @@ libvmctl_a_SOURCES += \
 	core/network.h core/network-private.h core/part-network.h \
 	core/network-after.c core/network-guest.c core/network-notices.c \
 	core/network-questions.c core/network-report.c core/network-rules.c
+check_PROGRAMS += tests/unit/test-machine-args
+tests_unit_test_machine_args_CPPFLAGS = $(AM_CPPFLAGS) \
+	-DGOLDEN_FOLDER='"$(abs_top_srcdir)/tests/unit/golden"'
+EXTRA_DIST += tests/unit/golden

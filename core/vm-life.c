@@ -21,7 +21,7 @@
 
 /* For QEMU's translated code and caches, the file server and the gateway. */
 #define MEMORY_OVERHEAD ((guint64)1536 << 20)
-#define TASK_LIMIT 4096
+#define TASK_LIMIT 8192 /* the gateway has a thread for each connection */
 
 static void leave_session(gpointer unused)
 {

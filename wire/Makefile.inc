@@ -4,3 +4,5 @@ libvmctl_a_SOURCES += \
 	wire/protocol.c wire/protocol.h \
 	wire/streams.c wire/streams.h \
 	wire/terminal.c wire/terminal.h
+
+check_PROGRAMS += tests/unit/test-wire
