@@ -42,6 +42,7 @@ include containment-check/Makefile.inc
 include systemd/Makefile.inc
 include core/Makefile.inc
 include core/access.inc
+include core/time.inc
 include rpc/Makefile.inc
 include tui/Makefile.inc
 include vmctl/Makefile.inc

@@ -57,7 +57,8 @@ static gboolean restore(Supervisor *stand_in, GError **error)
         return FALSE;
 
     gint64 start = g_get_monotonic_time();
-    g_autoptr(TemplateLoad) load = template_load_begin(&stand_in->config, stand_in->boot_set->id);
+    g_autoptr(TemplateLoad) load =
+        template_load_begin(&stand_in->config, stand_in->boot_set->id, NULL);
     TemplateNeeds needs = {
         .tap = tap, .lock = lock, .connect_share = connect_share, .await_boundary = no_boundary};
     g_autoptr(Machine) machine = template_load_finish(load, &needs, error);

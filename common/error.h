@@ -14,6 +14,7 @@ typedef enum {
     VMCTL_ERROR_TIMEOUT,
     VMCTL_ERROR_CLOSED, /* the peer has gone, or was never there */
     VMCTL_ERROR_REFUSED,
+    VMCTL_ERROR_STALE, /* saved state no longer fits */
 } VmctlError;
 
 GQuark vmctl_error_quark(void);

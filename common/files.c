@@ -163,6 +163,24 @@ gboolean folder_remove_tree(const char *path, GError **error)
     return TRUE;
 }
 
+gboolean folder_sync_tree(const char *path, GError **error)
+{
+    /* Past a few files, one flush of the whole file system is quicker than one for each. */
+    enum { FEW = 16 };
+    g_autofree char *above = g_path_get_dirname(path);
+    g_autoptr(FTS) tree = walk(path);
+    int count = 0;
+    for (FTSENT *entry; tree && count < FEW && (entry = fts_read(tree));) {
+        if ((entry->fts_info == FTS_F || entry->fts_info == FTS_D) && ++count < FEW &&
+            !file_sync(entry->fts_path, NULL))
+            count = FEW;
+    }
+    if (tree && count < FEW)
+        return file_sync(above, error);
+    auto_fd fd = open(path, O_RDONLY | O_CLOEXEC);
+    return (fd >= 0 && syncfs(fd) == 0) || error_errno(error, "cannot write %s to disk", path);
+}
+
 static int compare_names(const void *one, const void *other)
 {
     return strcmp(*(char *const *)one, *(char *const *)other);

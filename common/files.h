@@ -46,6 +46,9 @@ gboolean folder_make(const char *path, GError **error);
 /* Follows no link. A missing @path is no error. */
 gboolean folder_remove_tree(const char *path, GError **error);
 
+/* Makes the whole tree durable, along with its own entry. */
+gboolean folder_sync_tree(const char *path, GError **error);
+
 /* Sorted names; empty if the folder cannot be read. */
 GStrv folder_list(const char *path);
 

@@ -83,10 +83,21 @@ json_t *json_file_load(const char *path, int format, GError **error)
     return NULL;
 }
 
-gboolean json_file_save(const char *path, json_t *object, int format, GError **error)
+static char *stored_text(json_t *object, int format)
 {
     json_object_set_new(object, "format", json_integer(format));
     g_autofree char *text = json_dumps(object, JSON_INDENT(2));
-    g_autofree char *line = g_strconcat(text, "\n", NULL);
-    return file_replace(path, line, strlen(line), error);
+    return g_strconcat(text, "\n", NULL);
+}
+
+gboolean json_file_save(const char *path, json_t *object, int format, GError **error)
+{
+    g_autofree char *text = stored_text(object, format);
+    return file_replace(path, text, strlen(text), error);
+}
+
+gboolean json_file_save_volatile(const char *path, json_t *object, int format, GError **error)
+{
+    g_autofree char *text = stored_text(object, format);
+    return file_replace_volatile(path, text, strlen(text), error);
 }

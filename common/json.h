@@ -25,3 +25,6 @@ json_t *json_file_load(const char *path, int format, GError **error);
 
 /* Sets @object's "format" and replaces the file atomically and durably. Borrows @object. */
 gboolean json_file_save(const char *path, json_t *object, int format, GError **error);
+
+/* The same with file_replace_volatile(). */
+gboolean json_file_save_volatile(const char *path, json_t *object, int format, GError **error);

@@ -67,6 +67,15 @@ static void add_kernel(GStrvBuilder *args, const MachineConfig *config)
         add(args, "-append", KERNEL_OPTIONS);
 }
 
+json_t *machine_disk_node(const MachineConfig *config, const char *node, const char *path,
+                          gboolean is_layer, const char *backing)
+{
+    return json_pack("{ss ss sb ss s{sb} s{ss ss} ss?}", "driver", "qcow2", "node-name", node,
+                     "read-only", is_layer, "discard", "unmap", "cache", "no-flush",
+                     config->is_throwaway, "file", "driver", "file", "filename", path, "backing",
+                     backing);
+}
+
 /* Every layer is named here, so that no header that QEMU can write decides what is opened. */
 static void add_chain(GStrvBuilder *args, const MachineConfig *config, MachineDisk disk)
 {
@@ -75,11 +84,7 @@ static void add_chain(GStrvBuilder *args, const MachineConfig *config, MachineDi
     for (guint depth = g_strv_length(config->chains[disk]); depth-- > 0;) {
         g_autofree char *path = g_strdup_printf(MACHINE_DISK_PATH, name, depth);
         g_autofree char *node = g_strdup_printf("%s-%u", name, depth);
-        add_json(args, "-blockdev",
-                 json_pack("{ss ss sb ss s{sb} s{ss ss} ss?}", "driver", "qcow2", "node-name", node,
-                           "read-only", depth > 0, "discard", "unmap", "cache", "no-flush",
-                           config->is_throwaway, "file", "driver", "file", "filename", path,
-                           "backing", backing));
+        add_json(args, "-blockdev", machine_disk_node(config, node, path, depth > 0, backing));
         g_free(backing);
         backing = g_steal_pointer(&node);
     }

@@ -40,5 +40,9 @@ typedef struct {
 
 GStrv machine_args(const MachineConfig *config);
 
+/* One file of a chain, as -blockdev and blockdev-add take it. The caller owns it. */
+json_t *machine_disk_node(const MachineConfig *config, const char *node, const char *path,
+                          gboolean is_layer, const char *backing);
+
 /* The virtiofs device, as -device and device_add take it. The caller owns it. */
 json_t *machine_share_device(void);

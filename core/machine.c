@@ -4,11 +4,13 @@
 #include "common/jail.h"
 #include "common/process.h"
 #include "common/text.h"
+#include "core/accelerator.h"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define ANSWER_TIMEOUT_MS 60000
@@ -124,19 +126,58 @@ static gboolean await_migration(Machine *machine, GError **error)
     }
 }
 
-static gboolean pull_share_device(Machine *machine, GError **error)
+gboolean machine_suspend(Machine *machine, GError **error)
 {
-    guest_port_request(machine->port, "pull-share-device", NULL, NULL, NULL);
+    guest_port_request(machine->port, "suspend", NULL, NULL, NULL);
+    wire_channel_cork(guest_port_channel(machine->port), TRUE);
     if (!guest_port_await_replies(machine->port, ANSWER_TIMEOUT_MS, error))
         return FALSE;
     json_auto_t *event = qmp_client_wait_event(machine->qmp, "DEVICE_DELETED", error);
-    return event != NULL;
+    return event && qmp_client_do(machine->qmp, "stop", NULL, error);
+}
+
+static gboolean plug_and_run(Machine *machine, GError **error)
+{
+    wire_channel_cork(guest_port_channel(machine->port), FALSE);
+    return qmp_client_do(machine->qmp, "device_add", machine_share_device(), error) &&
+           qmp_client_do(machine->qmp, "cont", NULL, error);
+}
+
+gboolean machine_continue(Machine *machine, int share, GError **error)
+{
+    json_auto_t *passed = qmp_client_call_with_fd(
+        machine->qmp, "getfd", json_pack("{ss}", "fdname", "share"), share, error);
+    if (!passed ||
+        !qmp_client_do(machine->qmp, "chardev-remove", json_pack("{ss}", "id", "share"), error) ||
+        !qmp_client_do(machine->qmp, "chardev-add",
+                       json_pack("{ss s{ss s{sb s{ss s{ss}}}}}", "id", "share", "backend", "type",
+                                 "socket", "data", "server", FALSE, "addr", "type", "fd", "data",
+                                 "str", "share"),
+                       error) ||
+        !plug_and_run(machine, error))
+        return FALSE;
+    guest_port_request(machine->port, "ping", NULL, NULL, NULL);
+    return TRUE;
+}
+
+/* The command line stands for the processor, the memory and the devices. */
+char *machine_saved_state_key(const MachineConfig *config, const char *boot_set_id)
+{
+    MachineConfig cold = *config;
+    cold.chains[MACHINE_SYSTEM_DISK] = cold.chains[MACHINE_DATA_DISK] = NULL;
+    g_auto(GStrv) args = machine_args(&cold);
+    g_autofree char *line = g_strjoinv(" ", args);
+    g_autofree char *host = accelerator_describe_host(cold.has_kvm);
+    struct stat qemu = {0};
+    stat(cold.qemu, &qemu);
+    g_autofree char *all =
+        g_strdup_printf("%s %s %s %d %jd %jd", line, host, boot_set_id, WIRE_VERSION,
+                        (intmax_t)qemu.st_size, (intmax_t)qemu.st_mtime);
+    return text_short_hash(all, 32);
 }
 
 GBytes *machine_save(Machine *machine, GError **error)
 {
-    if (!pull_share_device(machine, error) || !qmp_client_do(machine->qmp, "stop", NULL, error))
-        return NULL;
     auto_fd stream = begin_migration(machine, "migrate", error);
     if (stream < 0)
         return NULL;
@@ -166,9 +207,7 @@ gboolean machine_restore(Machine *machine, GBytes *devices, GError **error)
     setsockopt(stream, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
     send(stream, g_bytes_get_data(devices, NULL), g_bytes_get_size(devices), MSG_NOSIGNAL);
     shutdown(stream, SHUT_WR);
-    return await_migration(machine, error) &&
-           qmp_client_do(machine->qmp, "device_add", machine_share_device(), error) &&
-           qmp_client_do(machine->qmp, "cont", NULL, error);
+    return await_migration(machine, error) && plug_and_run(machine, error);
 }
 
 MachineHealth machine_health(const Machine *machine)

@@ -25,13 +25,21 @@ Machine *machine_start(const MachineConfig *config, const MachineFds *fds, GErro
 /* Ends QEMU, by force if it does not go at once. */
 void machine_free(Machine *machine);
 
-/* Removes the virtiofs device (see guest/replug.h), stops the processors, and returns the state of
- * everything but the memory. */
+/* Has the guest flush its disks, remove the virtiofs device (see guest/replug.h) and fall silent,
+ * then stops the processors. Nothing more is sent to the guest until machine_continue(). */
+gboolean machine_suspend(Machine *machine, GError **error);
+
+/* The state of everything in a suspended machine but the memory. */
 GBytes *machine_save(Machine *machine, GError **error);
 
-/* Loads that state over memory that is already filled, adds a virtiofs device and lets the guest
- * run. Its next request must be one that pushes the device back in. */
+/* Loads that state into a new machine whose memory is already filled, and continues it. */
 gboolean machine_restore(Machine *machine, GBytes *devices, GError **error);
+
+/* Continues a machine that was suspended in this QEMU. Borrows @share, a new connection. */
+gboolean machine_continue(Machine *machine, int share, GError **error);
+
+/* Text that differs wherever a saved machine would not run as it did. */
+char *machine_saved_state_key(const MachineConfig *config, const char *boot_set_id);
 
 typedef enum {
     MACHINE_WELL,

@@ -8,6 +8,8 @@
 
 #include <sys/stat.h>
 
+#define SAVED_SERVER "file-server"
+
 typedef struct {
     Share share;        /* owns what it points to */
     gboolean is_listed; /* in the record, rather than added by another part */
@@ -272,7 +274,16 @@ static gboolean start(Supervisor *supervisor, GError **error)
     server = file_server_start(supervisor_vm(supervisor)->state_dir, share_events_handle,
                                supervisor, error);
     share_events_start(server);
-    return server && follow_record(supervisor, error);
+    const char *folder = supervisor_woken_from(supervisor);
+    g_autofree char *saved = folder ? g_build_filename(folder, SAVED_SERVER, NULL) : NULL;
+    return server && (!saved || file_server_load(server, saved, error)) &&
+           follow_record(supervisor, error);
+}
+
+static gboolean save(Supervisor *supervisor, const char *folder, GError **error)
+{
+    g_autofree char *path = g_build_filename(folder, SAVED_SERVER, NULL);
+    return file_server_save(server, path, error);
 }
 
 int part_shares_connect(GError **error)
@@ -317,5 +328,6 @@ const SupervisorPart part_shares = {
     .reload = reload,
     .command_started = share_events_command_started,
     .describe = describe,
+    .save = save,
     .stop = stop,
 };

@@ -23,7 +23,6 @@ typedef struct {
     char *complaint;
 } Startup;
 
-static gboolean has_booted;
 static guint patience;     /* a timer; 0 unless commands are kept waiting */
 static GPtrArray *waiting; /* of Command */
 static char *complaint;    /* for the next command's user */
@@ -125,12 +124,6 @@ static gpointer run_startup(gpointer data)
     return NULL;
 }
 
-/* A guest that wakes from saved memory is not set up again, and has done all this already. */
-static void guest_setup(Supervisor *supervisor, WireBuffer *fields)
-{
-    has_booted = TRUE;
-}
-
 static void guest_ready(Supervisor *supervisor)
 {
     const Vm *vm = supervisor_vm(supervisor);
@@ -139,7 +132,8 @@ static void guest_ready(Supervisor *supervisor)
     gboolean has_systemd = g_str_equal(settings_text(settings, "vm.init"), "systemd");
     g_autofree char *folder = paths_config("dotfiles", NULL);
     gboolean has_dotfiles = !vm_is_sandbox(vm) && access(folder, F_OK) == 0;
-    if (!has_booted || !(*command || has_systemd || has_dotfiles))
+    /* A guest that wakes from saved memory has done all this already. */
+    if (supervisor_woken_from(supervisor) || !(*command || has_systemd || has_dotfiles))
         return;
     Vm *own = vm_open(vm->id, NULL);
     if (!own)
@@ -175,7 +169,5 @@ static void command_ended(Supervisor *supervisor, Command *command)
                                               command->status, command->id));
 }
 
-const SupervisorPart part_startup = {.guest_setup = guest_setup,
-                                     .guest_ready = guest_ready,
-                                     .command_started = command_started,
-                                     .command_ended = command_ended};
+const SupervisorPart part_startup = {
+    .guest_ready = guest_ready, .command_started = command_started, .command_ended = command_ended};

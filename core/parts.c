@@ -3,6 +3,7 @@
 const SupervisorPart *const supervisor_parts[] = {
     &part_identity,
     &part_disk_space,
+    &part_idle,
     &part_network,
     &part_git,
     &part_shares,

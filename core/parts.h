@@ -15,10 +15,8 @@ extern const SupervisorPart part_shares;
 extern const SupervisorPart part_disk_space;
 extern const SupervisorPart part_ports;
 extern const SupervisorPart part_audit;
+extern const SupervisorPart part_idle;
 
 /* What QEMU is joined to. The tap is borrowed; the socket is the caller's. */
 int part_network_tap(void);
 int part_shares_connect(GError **error);
-
-/* Fails, with the remedy, if the disk that holds @vm is nearly full. */
-gboolean part_disk_space_check(const Vm *vm, GError **error);

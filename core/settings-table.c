@@ -33,6 +33,9 @@ const Setting settings_table[] = {
     {"vm.sudo", SETTING_BOOL, "true", "Whether the guest's user may use sudo",
      .needs_restart = TRUE},
 
+    {"vm.idle", SETTING_DURATION, "30m",
+     "How long a VM may be idle before it hibernates; 0 for ever", .check = NULL},
+
     {"env.*", SETTING_TEXT, NULL, "A variable for every command in the VM", .check = NULL},
 
     {"share.guest-only", SETTING_LIST,

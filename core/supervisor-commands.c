@@ -77,8 +77,33 @@ void command_hold(Command *command)
     ((Session *)command)->holds++;
 }
 
+static void keep_output(Session *session)
+{
+    g_autofree char *folder = vm_path(session->supervisor->vm, VM_COMMAND_LOGS);
+    char *path = g_strdup_printf("%s/%u", folder, session->command.id);
+    folder_make(folder, NULL);
+    session->output = bounded_log_open(path);
+    g_queue_push_tail(&command_logs, path);
+    if (command_logs.length > KEPT_COMMAND_LOGS) {
+        g_autofree char *oldest = g_queue_pop_head(&command_logs);
+        bounded_log_remove(oldest);
+    }
+}
+
+static void detach(Session *session)
+{
+    keep_output(session);
+    g_autofree char *line = g_strdup_printf("%u\n", session->command.id);
+    tell_client(session, WIRE_DATA, 0, line);
+    tell_client(session, WIRE_EXIT, 0, NULL);
+    tell_guest(session, (WireHeader){.type = WIRE_END}, NULL);
+    g_clear_pointer(&session->client, wire_channel_close);
+}
+
 static void send_held_frames(Session *session)
 {
+    if (session->command.is_detached)
+        detach(session);
     session->phase = SESSION_RUNNING;
     WireHeader header;
     const char *payload;
@@ -150,25 +175,6 @@ static void queue_open(Session *session, WireFields asked)
     wire_buffer_clear(&fields);
 }
 
-static void detach(Session *session)
-{
-    g_autofree char *folder = vm_path(session->supervisor->vm, VM_COMMAND_LOGS);
-    char *path = g_strdup_printf("%s/%u", folder, session->command.id);
-    folder_make(folder, NULL);
-    session->output = bounded_log_open(path);
-    g_queue_push_tail(&command_logs, path);
-    if (command_logs.length > KEPT_COMMAND_LOGS) {
-        g_autofree char *oldest = g_queue_pop_head(&command_logs);
-        bounded_log_remove(oldest);
-    }
-
-    g_autofree char *line = g_strdup_printf("%u\n", session->command.id);
-    tell_guest(session, (WireHeader){.type = WIRE_END}, NULL);
-    tell_client(session, WIRE_DATA, 0, line);
-    tell_client(session, WIRE_EXIT, 0, NULL);
-    g_clear_pointer(&session->client, wire_channel_close);
-}
-
 static gboolean may_open(Session *session, GError **error)
 {
     Supervisor *supervisor = session->supervisor;
@@ -182,12 +188,13 @@ static void open_session(Session *session, WireFields fields)
 {
     g_autofree const char **argv = wire_fields_list(fields, "arg");
     session->is_internal = wire_fields_number(fields, "internal") != 0;
-    session->command = (Command){.id = ++last_id,
-                                 .argv = g_strdupv((char **)argv),
-                                 .cwd = g_strdup(wire_fields_get(fields, "cwd")),
-                                 .as_root = wire_fields_number(fields, "root") != 0,
-                                 .is_detached = wire_fields_number(fields, "detach") != 0,
-                                 .started = g_get_real_time()};
+    session->command =
+        (Command){.id = ++last_id,
+                  .argv = g_strdupv((char **)argv),
+                  .cwd = g_strdup(wire_fields_get(fields, "cwd")),
+                  .as_root = wire_fields_number(fields, "root") != 0,
+                  .is_detached = !session->is_internal && wire_fields_number(fields, "detach"),
+                  .started = g_get_real_time()};
     g_autoptr(GError) error = NULL;
     if (!may_open(session, &error)) {
         tell_client(session, WIRE_FAILED,
@@ -202,8 +209,6 @@ static void open_session(Session *session, WireFields fields)
     wire_channel_flush(session->client);
     session->phase = session->is_internal ? SESSION_RUNNING : SESSION_HELD;
     queue_open(session, fields);
-    if (session->command.is_detached)
-        detach(session);
     if (!session->is_internal) {
         command_hold(&session->command);
         supervisor_after_holds(session->supervisor, announce, session);
@@ -277,6 +282,52 @@ GPtrArray *supervisor_commands(Supervisor *supervisor)
     return unended_sessions(FALSE);
 }
 
+json_t *supervisor_describe_commands(Supervisor *supervisor)
+{
+    json_t *list = json_array();
+    g_autoptr(GPtrArray) found = unended_sessions(FALSE);
+    for (guint i = 0; i < found->len; i++) {
+        const Session *session = found->pdata[i];
+        const Command *command = &session->command;
+        if (session->phase == SESSION_RUNNING)
+            json_array_append_new(
+                list, json_pack("{sI so so sb sb sI}", "id", (json_int_t)command->id, "command",
+                                json_bytes_array((const char *const *)command->argv), "cwd",
+                                json_bytes(command->cwd), "root", command->as_root, "detached",
+                                command->is_detached, "started",
+                                (json_int_t)(command->started / G_USEC_PER_SEC)));
+    }
+    return list;
+}
+
+guint32 supervisor_last_command_id(void)
+{
+    return last_id;
+}
+
+void supervisor_inherit_commands(Supervisor *supervisor, json_t *commands, guint32 last,
+                                 WireBuffer *fields)
+{
+    sessions = g_hash_table_new(NULL, NULL);
+    last_id = last;
+    gsize index;
+    json_t *saved;
+    json_array_foreach (commands, index, saved) {
+        Session *session = g_new0(Session, 1);
+        *session = (Session){.supervisor = supervisor, .phase = SESSION_RUNNING};
+        session->command =
+            (Command){.id = (guint32)json_member_int(saved, "id"),
+                      .argv = json_dup_bytes_array(json_object_get(saved, "command")),
+                      .cwd = json_member_dup_bytes(saved, "cwd"),
+                      .as_root = json_member_bool(saved, "root"),
+                      .is_detached = TRUE,
+                      .started = json_member_int(saved, "started") * G_USEC_PER_SEC};
+        keep_output(session);
+        g_hash_table_insert(sessions, GUINT_TO_POINTER(session->command.id), session);
+        wire_fields_add(fields, "keep", "%u", session->command.id);
+    }
+}
+
 gboolean supervisor_signal_command(Supervisor *supervisor, guint32 id, int signal_number)
 {
     Session *session = g_hash_table_lookup(sessions, GUINT_TO_POINTER(id));
@@ -318,6 +369,5 @@ static gboolean on_connection(int listener, GIOCondition condition, gpointer sup
 
 void supervisor_serve_sessions(Supervisor *supervisor)
 {
-    sessions = g_hash_table_new(NULL, NULL);
     g_unix_fd_add(supervisor->session_listener, G_IO_IN, on_connection, supervisor);
 }

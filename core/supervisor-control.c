@@ -1,9 +1,10 @@
 /* The control socket, and the methods that are the supervisor's own. See vm-control.h. */
 #include "core/supervisor-private.h"
 
+#include "core/memory-image.h"
+
 #include <glib-unix.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define UNRESPONSIVE_MS 5000
@@ -55,12 +56,6 @@ static void conclude(SupervisorCall *call, GError *error)
         supervisor_call_finish(call, NULL);
 }
 
-static json_int_t memory_in_use(const Machine *machine)
-{
-    struct stat status;
-    return fstat(machine->memory, &status) == 0 ? (json_int_t)status.st_blocks * 512 : 0;
-}
-
 static void handle_status(Supervisor *supervisor, SupervisorCall *call, json_t *params)
 {
     const Machine *machine = supervisor->machine;
@@ -78,8 +73,9 @@ static void handle_status(Supervisor *supervisor, SupervisorCall *call, json_t *
                     : "draining",
         "unresponsive", is_unresponsive, "accelerator", config->has_kvm ? "kvm" : "tcg", "manager",
         supervisor->manager, "started", (json_int_t)(supervisor->started / G_USEC_PER_SEC), "cpus",
-        config->cpus, "memory", (json_int_t)config->memory, "memory_used", memory_in_use(machine),
-        "commands", commands->len, "pids", "supervisor", getpid(), "qemu", machine->pid);
+        config->cpus, "memory", (json_int_t)config->memory, "memory_used",
+        (json_int_t)memory_in_use(machine->memory), "commands", commands->len, "pids", "supervisor",
+        getpid(), "qemu", machine->pid);
     json_object_set_new(status, "summaries", json_object());
     if (is_paused && supervisor->pause_reason)
         json_object_set_new(status, "reason", json_bytes(supervisor->pause_reason));
@@ -91,6 +87,7 @@ static void handle_status(Supervisor *supervisor, SupervisorCall *call, json_t *
 static void handle_stop(Supervisor *supervisor, SupervisorCall *call, json_t *params)
 {
     g_ptr_array_add(supervisor->stop_calls, call);
+    supervisor->is_kept = json_member_bool(params, "keep");
     if (json_member_bool(params, "force"))
         supervisor_end(supervisor, NULL);
     else
@@ -128,18 +125,7 @@ static void handle_reload(Supervisor *supervisor, SupervisorCall *call, json_t *
 
 static void handle_commands(Supervisor *supervisor, SupervisorCall *call, json_t *params)
 {
-    json_t *list = json_array();
-    g_autoptr(GPtrArray) commands = supervisor_commands(supervisor);
-    for (guint i = 0; i < commands->len; i++) {
-        const Command *command = commands->pdata[i];
-        json_array_append_new(
-            list, json_pack("{sI so so sb sb sI}", "id", (json_int_t)command->id, "command",
-                            json_bytes_array((const char *const *)command->argv), "cwd",
-                            json_bytes(command->cwd), "root", command->as_root, "detached",
-                            command->is_detached, "started",
-                            (json_int_t)(command->started / G_USEC_PER_SEC)));
-    }
-    supervisor_call_finish(call, list);
+    supervisor_call_finish(call, supervisor_describe_commands(supervisor));
 }
 
 static void handle_signal(Supervisor *supervisor, SupervisorCall *call, json_t *params)
@@ -152,11 +138,44 @@ static void handle_signal(Supervisor *supervisor, SupervisorCall *call, json_t *
     conclude(call, error);
 }
 
+static void handle_capture(Supervisor *supervisor, SupervisorCall *call, json_t *params)
+{
+    GError *error = NULL;
+    json_t *captured = supervisor_capture(supervisor, json_member_string(params, "saved"),
+                                          json_member_bool(params, "durable"), &error);
+    if (captured)
+        supervisor_call_finish(call, captured);
+    else
+        supervisor_call_fail(call, error);
+}
+
+static void handle_hibernate(Supervisor *supervisor, SupervisorCall *call, json_t *params)
+{
+    GError *error = NULL;
+    if (supervisor_hibernate(supervisor, &error))
+        g_ptr_array_add(supervisor->stop_calls, call);
+    else
+        supervisor_call_fail(call, error);
+}
+
+static void handle_audit_snapshot(Supervisor *supervisor, SupervisorCall *call, json_t *params)
+{
+    supervisor_audit(supervisor, "snapshot", json_incref(params));
+    supervisor_call_finish(call, NULL);
+}
+
 static const SupervisorMethod own_methods[] = {
-    {"status", handle_status}, {"stop", handle_stop},
-    {"pause", handle_pause},   {"resume", handle_resume},
-    {"reload", handle_reload}, {"commands", handle_commands},
-    {"signal", handle_signal}, {NULL, NULL},
+    {"audit-snapshot", handle_audit_snapshot},
+    {"capture", handle_capture},
+    {"hibernate", handle_hibernate},
+    {"status", handle_status},
+    {"stop", handle_stop},
+    {"pause", handle_pause},
+    {"resume", handle_resume},
+    {"reload", handle_reload},
+    {"commands", handle_commands},
+    {"signal", handle_signal},
+    {NULL, NULL},
 };
 
 static const SupervisorMethod *find_in(const SupervisorMethod *methods, const char *name)

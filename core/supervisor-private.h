@@ -22,6 +22,10 @@ struct Supervisor {
     MachineConfig config;
     Machine *machine;
     gsize started_parts;
+    char *woken_from;
+    json_t *saved_machine; /* its SAVED_MACHINE */
+    gboolean is_saving, has_hibernated;
+    gboolean is_kept; /* it is about to be started again, even if it is a throwaway */
 
     SupervisorState state;
     char *pause_reason;
@@ -46,8 +50,25 @@ struct Supervisor {
 typedef void (*SupervisorTask)(Supervisor *supervisor, void *data);
 void supervisor_after_holds(Supervisor *supervisor, SupervisorTask task, void *data);
 
-/* supervisor-start.c: returns with the guest set up. */
-gboolean supervisor_start(Supervisor *supervisor, Progress *progress, GError **error);
+/* Runs the main loop until @is_done, and fails if the VM ends or @timeout_ms pass first. */
+gboolean supervisor_wait(Supervisor *supervisor, const gboolean *is_done, int timeout_ms,
+                         GError **error);
+
+/* supervisor-start.c: returns with the guest set up. @saved, which may be NULL, names the saved
+ * memory to carry on from; if that cannot be done, the error is VMCTL_ERROR_STALE. */
+gboolean supervisor_start(Supervisor *supervisor, const char *saved, Progress *progress,
+                          GError **error);
+
+/* supervisor-save.c: seals the disks and, unless @saved is NULL, saves the memory under that name.
+ * The VM runs on. Returns {disks, boot_set}. */
+json_t *supervisor_capture(Supervisor *supervisor, const char *saved, gboolean is_durable,
+                           GError **error);
+
+/* supervisor-chain.c. Sealing needs the processors stopped, and the chains settled. */
+gboolean supervisor_seal_disks(Supervisor *supervisor, GError **error);
+void supervisor_shorten_chains(Supervisor *supervisor);
+gboolean supervisor_settle_chains(Supervisor *supervisor, GError **error);
+void supervisor_block_job_ended(Supervisor *supervisor, json_t *details);
 
 /* supervisor-watch.c: notices the machine's end, and keeps its console. */
 void supervisor_watch_machine(Supervisor *supervisor);
@@ -71,3 +92,10 @@ void supervisor_adopt_session(Supervisor *supervisor, int fd);
 
 /* Fills in the machine's config and the boot set from the VM and its settings. */
 gboolean supervisor_configure(Supervisor *supervisor, GError **error);
+
+/* The users' commands as JSON, and taking them over, detached, from an earlier supervisor. That
+ * adds the "keep" fields of the guest's "wake" request. */
+json_t *supervisor_describe_commands(Supervisor *supervisor);
+guint32 supervisor_last_command_id(void);
+void supervisor_inherit_commands(Supervisor *supervisor, json_t *commands, guint32 last,
+                                 WireBuffer *fields);

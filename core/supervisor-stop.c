@@ -95,7 +95,7 @@ static void record_end(Supervisor *supervisor)
     const char *reason = supervisor->crash_reason;
     if (reason)
         g_message("crashed: %s", reason);
-    if (vm_is_throwaway(supervisor->vm))
+    if (vm_is_throwaway(supervisor->vm) && !supervisor->is_kept)
         vm_delete_folder(supervisor->vm, NULL);
     else
         vm_note_state(supervisor->vm, reason ? "crashed" : "stopped", reason);
@@ -111,7 +111,9 @@ void supervisor_tear_down(Supervisor *supervisor)
         const char *reason = supervisor->crash_reason;
         g_autofree char *message =
             reason ? g_strdup_printf("the VM crashed: %s; see 'vmctl logs'", reason)
-                   : g_strdup("the VM was stopped before the command ended");
+            : supervisor->has_hibernated
+                ? g_strdup("the VM hibernated; the command goes on, detached, when it wakes")
+                : g_strdup("the VM was stopped before the command ended");
         supervisor_abandon_commands(supervisor, message);
         for (gsize i = supervisor->started_parts; i-- > 0;) {
             if (supervisor_parts[i]->stop)

@@ -1,30 +1,52 @@
 /* What the running machine says and does: its console, its frames, its pulse and its end. */
 #include "core/supervisor-private.h"
 
+#include "common/files.h"
 #include "common/process.h"
+#include "common/text.h"
 
 #include <glib-unix.h>
 #include <unistd.h>
 
 #define TICKS_PER_PING 2
 #define EVENT_NAME_LIMIT 64
+#define OUT_OF_MEMORY_QUIET_MS 10000
 #define PANIC_MARK "Kernel panic"
+#define OUT_OF_MEMORY_MARK "Out of memory: Killed"
 
 static BoundedLog *console_log;
 static gboolean has_panicked;
 static char *shutdown_cause; /* as QEMU gave it */
 
+static void report_out_of_memory(Supervisor *supervisor)
+{
+    static gint64 quiet_until;
+    if (g_get_monotonic_time() < quiet_until)
+        return;
+    quiet_until = deadline_after(OUT_OF_MEMORY_QUIET_MS);
+    g_autofree char *has = text_format_size(supervisor->config.memory);
+    g_autofree char *more = text_format_size(2 * supervisor->config.memory);
+    g_autoptr(GPtrArray) commands = supervisor_commands(supervisor);
+    for (guint i = 0; i < commands->len; i++)
+        command_notice(commands->pdata[i],
+                       "the guest used up its %s of memory and killed a process; give it more with "
+                       "'vmctl config set vm.memory %s', then 'vmctl stop'",
+                       has, more);
+}
+
 static gboolean read_console(Supervisor *supervisor)
 {
     /* The serial line gives a few bytes at a time, so the end of each read is kept for the next. */
-    enum { KEPT = sizeof PANIC_MARK };
+    enum { KEPT = sizeof OUT_OF_MEMORY_MARK - 2 };
     static char text[KEPT + 65536];
     ssize_t count = read(supervisor->machine->console, text + KEPT, sizeof text - KEPT);
     if (count <= 0)
         return FALSE;
+    gsize length = KEPT + (gsize)count;
     bounded_log_write(console_log, text + KEPT, (gsize)count);
-    has_panicked =
-        has_panicked || memmem(text, KEPT + (gsize)count, PANIC_MARK, strlen(PANIC_MARK));
+    has_panicked = has_panicked || memmem(text, length, PANIC_MARK, strlen(PANIC_MARK));
+    if (memmem(text, length, OUT_OF_MEMORY_MARK, strlen(OUT_OF_MEMORY_MARK)))
+        report_out_of_memory(supervisor);
     memmove(text, text + count, KEPT);
     return TRUE;
 }
@@ -60,6 +82,8 @@ static void on_qemu_event(json_t *event, void *data)
         on_machine_gone(supervisor);
     else if (g_str_equal(name, "SHUTDOWN") && !shutdown_cause)
         shutdown_cause = g_strdup(json_member_string(details, "reason"));
+    else if (g_str_equal(name, "BLOCK_JOB_COMPLETED"))
+        supervisor_block_job_ended(supervisor, details);
     else if (g_str_equal(name, "BLOCK_IO_ERROR") && json_member_bool(details, "nospace"))
         supervisor_pause(supervisor, "the host's disk is full; make room, then 'vmctl resume'",
                          NULL);
@@ -90,7 +114,7 @@ static gboolean on_tick(gpointer data)
 {
     static guint ticks;
     Supervisor *supervisor = data;
-    if (supervisor->state != SUPERVISOR_RUNNING)
+    if (supervisor->state != SUPERVISOR_RUNNING || supervisor->is_saving)
         return G_SOURCE_CONTINUE;
     /* A ping shows whether the guest lives, and sets its clock after the host has slept. */
     if (++ticks % TICKS_PER_PING == 0 && !guest_port_silence_ms(supervisor->machine->port))

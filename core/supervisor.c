@@ -1,6 +1,9 @@
 #include "core/supervisor-private.h"
 
 #include "common/files.h"
+#include "core/memory-image.h"
+#include "core/saved.h"
+#include "core/vm-disks.h"
 #include "core/vm-status.h"
 
 #include <fcntl.h>
@@ -45,6 +48,25 @@ const BootSet *supervisor_boot_set(Supervisor *supervisor)
 GuestPort *supervisor_guest_port(Supervisor *supervisor)
 {
     return supervisor->machine ? supervisor->machine->port : NULL;
+}
+
+const char *supervisor_woken_from(Supervisor *supervisor)
+{
+    return supervisor->woken_from;
+}
+
+gint64 supervisor_processor_time(Supervisor *supervisor)
+{
+    clockid_t clock;
+    struct timespec used = {0};
+    if (clock_getcpuclockid(supervisor->machine->pid, &clock) == 0)
+        clock_gettime(clock, &used);
+    return used.tv_sec * G_USEC_PER_SEC + used.tv_nsec / 1000;
+}
+
+guint64 supervisor_memory_in_use(Supervisor *supervisor)
+{
+    return memory_in_use(supervisor->machine->memory);
 }
 
 void supervisor_audit(Supervisor *supervisor, const char *kind, json_t *details)
@@ -112,6 +134,25 @@ void supervisor_after_holds(Supervisor *supervisor, SupervisorTask task, void *d
                           g_memdup2(&(Deferred){task, data}, sizeof(Deferred)));
 }
 
+static gboolean set_flag(gpointer flag)
+{
+    *(gboolean *)flag = TRUE;
+    return G_SOURCE_CONTINUE;
+}
+
+gboolean supervisor_wait(Supervisor *supervisor, const gboolean *is_done, int timeout_ms,
+                         GError **error)
+{
+    gboolean is_overdue = FALSE;
+    guint timer = g_timeout_add((guint)timeout_ms, set_flag, &is_overdue);
+    while (!*is_done && !is_overdue && supervisor->state < SUPERVISOR_DRAINING)
+        g_main_context_iteration(NULL, TRUE);
+    g_source_remove(timer);
+    if (supervisor->state >= SUPERVISOR_DRAINING)
+        return error_set(error, VMCTL_ERROR_FAILED, "the VM stopped meanwhile");
+    return *is_done || error_set(error, VMCTL_ERROR_TIMEOUT, "the guest did not answer in time");
+}
+
 static gboolean set_processors(Supervisor *supervisor, const char *command, SupervisorState state,
                                GError **error)
 {
@@ -151,7 +192,7 @@ gboolean supervisor_is_paused(const Supervisor *supervisor)
 gboolean supervisor_resume(Supervisor *supervisor, GError **error)
 {
     gboolean was_paused = supervisor->state == SUPERVISOR_PAUSED;
-    if ((was_paused && !part_disk_space_check(supervisor->vm, error)) ||
+    if ((was_paused && !vm_check_room(supervisor->vm, 0, error)) ||
         !set_processors(supervisor, "cont", SUPERVISOR_RUNNING, error))
         return FALSE;
     if (was_paused)
@@ -247,7 +288,6 @@ static gboolean on_terminate(gpointer supervisor)
 static void serve(Supervisor *supervisor, gboolean is_tethered)
 {
     supervisor->started = g_get_real_time();
-    supervisor_watch_machine(supervisor);
     supervisor_refresh_environment(supervisor);
     supervisor_serve_control(supervisor);
     supervisor_serve_sessions(supervisor);
@@ -255,6 +295,9 @@ static void serve(Supervisor *supervisor, gboolean is_tethered)
         part->guest_ready(supervisor);
 
     link_send(supervisor->launcher, json_pack("{s{}}", "result"), NULL);
+    supervisor_shorten_chains(supervisor);
+    if (supervisor->woken_from)
+        saved_release(supervisor->vm, supervisor->woken_from);
     if (is_tethered)
         link_watch(supervisor->launcher, on_tether_message, supervisor);
     else
@@ -283,7 +326,7 @@ int supervisor_main(const char *state_dir)
     Progress progress = {report_progress, supervisor.launcher};
     g_autoptr(GError) error = NULL;
     if (adopt_environment(orders, &error) && claim_vm(&supervisor, state_dir, &error) &&
-        supervisor_start(&supervisor, &progress, &error))
+        supervisor_start(&supervisor, json_member_string(orders, "saved"), &progress, &error))
         serve(&supervisor, json_member_bool(orders, "tethered"));
     else
         supervisor.crash_reason = g_strconcat("it did not start: ", error->message, NULL);

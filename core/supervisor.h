@@ -68,6 +68,13 @@ typedef struct {
     /* About once a second while the guest runs. */
     void (*tick)(Supervisor *supervisor);
 
+    /* Whether something is going on that hibernating would break, such as a connection. */
+    gboolean (*is_busy)(Supervisor *supervisor);
+
+    /* The guest is stopped, and its memory is being saved. Puts what must match that memory in
+     * @folder, quickly; see supervisor_woken_from(). */
+    gboolean (*save)(Supervisor *supervisor, const char *folder, GError **error);
+
     /* A clean stop has begun, and the guest still runs internal commands. It is shut down when
      * supervisor_hold() is released. Not called for a crash or a forced stop. */
     void (*drain)(Supervisor *supervisor);
@@ -91,6 +98,19 @@ Vm *supervisor_vm(Supervisor *supervisor);
 const Settings *supervisor_settings(Supervisor *supervisor);
 const BootSet *supervisor_boot_set(Supervisor *supervisor);
 GuestPort *supervisor_guest_port(Supervisor *supervisor);
+
+/* The folder that the parts saved to, if the guest carries on from saved memory; else NULL. Then
+ * its disks and shares are mounted already, and every internal command has been hung up on. The
+ * folder may be another VM's, and is there only until guest_ready. */
+const char *supervisor_woken_from(Supervisor *supervisor);
+
+/* Of the host, by QEMU: microseconds of processor time so far, and bytes of memory. */
+gint64 supervisor_processor_time(Supervisor *supervisor);
+guint64 supervisor_memory_in_use(Supervisor *supervisor);
+
+/* Saves the VM and ends the supervisor. Runs the main loop meanwhile. After a failure the VM runs
+ * on. The caller, or its client, holds VM_OPERATION_LOCK. */
+gboolean supervisor_hibernate(Supervisor *supervisor, GError **error);
 
 /* Reads the record and the settings again, and tells the parts. */
 gboolean supervisor_reload(Supervisor *supervisor, GError **error);

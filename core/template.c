@@ -2,7 +2,6 @@
 
 #include "common/files.h"
 #include "common/paths.h"
-#include "common/text.h"
 #include "core/accelerator.h"
 #include "core/memory-image.h"
 
@@ -19,29 +18,14 @@ struct TemplateLoad {
     char *boot_set_id;
     char *path;
     int memory;
+    gboolean is_vms_own; /* memory that a VM saved, which no boot can make anew */
     GThread *loader;
     GBytes *devices; /* NULL unless memory holds a template */
 };
 
-static MachineConfig cold_config(const MachineConfig *config)
-{
-    MachineConfig cold = *config;
-    cold.chains[MACHINE_SYSTEM_DISK] = cold.chains[MACHINE_DATA_DISK] = NULL;
-    return cold;
-}
-
-/* The command line stands for the processor, the memory and the devices. */
 static char *template_path(const TemplateLoad *load)
 {
-    MachineConfig cold = cold_config(load->config);
-    g_auto(GStrv) args = machine_args(&cold);
-    g_autofree char *line = g_strjoinv(" ", args);
-    g_autofree char *host = accelerator_describe_host(cold.has_kvm);
-    struct stat qemu = {0};
-    stat(cold.qemu, &qemu);
-    g_autofree char *all = g_strdup_printf("%s %s %s %jd %jd", line, host, load->boot_set_id,
-                                           (intmax_t)qemu.st_size, (intmax_t)qemu.st_mtime);
-    g_autofree char *key = text_short_hash(all, 32);
+    g_autofree char *key = machine_saved_state_key(load->config, load->boot_set_id);
     return paths_cache("templates", key, NULL);
 }
 
@@ -67,12 +51,13 @@ static gboolean renew_memory(TemplateLoad *load, GError **error)
     return load->memory >= 0;
 }
 
-TemplateLoad *template_load_begin(MachineConfig *config, const char *boot_set_id)
+TemplateLoad *template_load_begin(MachineConfig *config, const char *boot_set_id, const char *saved)
 {
     TemplateLoad *load = g_new0(TemplateLoad, 1);
     *load = (TemplateLoad){.config = config, .boot_set_id = g_strdup(boot_set_id), .memory = -1};
-    load->path = template_path(load);
-    if (access(load->path, R_OK) == 0 && renew_memory(load, NULL))
+    load->is_vms_own = saved != NULL;
+    load->path = saved ? g_strdup(saved) : template_path(load);
+    if ((saved || access(load->path, R_OK) == 0) && renew_memory(load, NULL))
         load->loader = g_thread_new("template", load_stored, load);
     return load;
 }
@@ -104,7 +89,7 @@ static Machine *restore(TemplateLoad *load, const TemplateNeeds *needs, GError *
     if (!machine || !needs->await_boundary(needs->data, error))
         return NULL;
     if (!load->devices)
-        error_set(error, VMCTL_ERROR_INVALID, "the template is damaged");
+        error_set(error, VMCTL_ERROR_INVALID, "the saved memory is missing or damaged");
     else if (machine_restore(machine, load->devices, error))
         return g_steal_pointer(&machine);
     machine_explain(machine, error);
@@ -113,7 +98,8 @@ static Machine *restore(TemplateLoad *load, const TemplateNeeds *needs, GError *
 
 static gboolean boot_cold(TemplateLoad *load, const TemplateNeeds *needs, GError **error)
 {
-    MachineConfig cold = cold_config(load->config);
+    MachineConfig cold = *load->config;
+    cold.chains[MACHINE_SYSTEM_DISK] = cold.chains[MACHINE_DATA_DISK] = NULL;
     cold.tsc_khz = cold.has_kvm ? 0 : accelerator_measure_tsc_khz();
     g_autoptr(Machine) machine =
         renew_memory(load, error) ? start(load, &cold, needs, error) : NULL;
@@ -121,7 +107,7 @@ static gboolean boot_cold(TemplateLoad *load, const TemplateNeeds *needs, GError
         return FALSE;
     int timeout_ms = cold.has_kvm ? KVM_BOOT_TIMEOUT_MS : EMULATED_BOOT_TIMEOUT_MS;
     if (qmp_client_do(machine->qmp, "cont", NULL, error) &&
-        guest_port_await_hello(machine->port, timeout_ms, error))
+        guest_port_await_hello(machine->port, timeout_ms, error) && machine_suspend(machine, error))
         load->devices = machine_save(machine, error);
     return load->devices || machine_explain(machine, error);
 }
@@ -152,6 +138,8 @@ static gboolean obtain(TemplateLoad *load, const TemplateNeeds *needs, GError **
 
 Machine *template_load_finish(TemplateLoad *load, const TemplateNeeds *needs, GError **error)
 {
+    if (load->is_vms_own)
+        return restore(load, needs, error);
     g_autoptr(GError) failure = NULL;
     if (load->loader) {
         Machine *machine = restore(load, needs, &failure);

@@ -18,11 +18,13 @@ typedef struct {
     Progress *progress;
 } TemplateNeeds;
 
-/* Starts filling the guest's memory in the background. Borrows @config until the load is freed,
- * and clears its has_kvm if it turns out that KVM does not work. */
-TemplateLoad *template_load_begin(MachineConfig *config, const char *boot_set_id);
+/* Starts filling the guest's memory in the background: from the template or, unless it is NULL,
+ * from the memory image at @saved. Borrows @config until the load is freed, and clears its has_kvm
+ * if it turns out that KVM does not work. */
+TemplateLoad *template_load_begin(MachineConfig *config, const char *boot_set_id,
+                                  const char *saved);
 
-/* Returns the machine running, and waiting for its "setup" request. */
+/* Returns the machine running, and waiting for its first request. */
 Machine *template_load_finish(TemplateLoad *load, const TemplateNeeds *needs, GError **error);
 void template_load_free(TemplateLoad *load);
 

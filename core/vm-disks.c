@@ -6,12 +6,33 @@
 #include "core/builder.h"
 #include "core/recipe-proposal.h"
 #include "core/recipe.h"
+#include "core/machine-args.h"
 #include "images/base/kernel.h"
 #include "images/delta/disk.h"
 
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #define DISK_SIZE_UNIT ((guint64)1 << 20)
+
+/* More than a guest writes between two of the supervisor's ticks, unless the disk is small. */
+#define RESERVE_BYTES ((guint64)2 << 30)
+#define RESERVE_DIVISOR 20
+
+gboolean vm_check_room(const Vm *vm, guint64 bytes, GError **error)
+{
+    struct statvfs disk;
+    if (statvfs(vm->state_dir, &disk) < 0)
+        return TRUE;
+    guint64 needed = bytes + MIN(RESERVE_BYTES, disk.f_blocks * disk.f_frsize / RESERVE_DIVISOR);
+    if (disk.f_bavail * disk.f_frsize >= needed)
+        return TRUE;
+    g_autofree char *size = text_format_size(needed);
+    return error_set(
+        error, VMCTL_ERROR_FAILED,
+        "the host's disk under %s has less than %s free; make room, for example with 'vmctl prune'",
+        vm->state_dir, size);
+}
 
 gboolean vm_has_disks(const Vm *vm)
 {
@@ -67,7 +88,54 @@ static gboolean grow(Vm *vm, guint64 size, GError **error)
                error);
 }
 
-gboolean vm_disks_prepare(Vm *vm, const Settings *settings, User *user, GError **error)
+/* A restore records the snapshot's layers first, so that a kill leaves either state whole. */
+static gboolean empty_tops(Vm *vm, GError **error)
+{
+    for (int disk = 0; disk < MACHINE_DISKS; disk++) {
+        const char *name = machine_disk_names[disk];
+        g_autofree char *top = vm_disk_path(vm, name);
+        if (!disk_create(top, json_member_string(json_object_get(vm->record, "disks"), name),
+                         error))
+            return FALSE;
+    }
+    return vm_update(vm, json_pack("{sb}", "tops_are_stale", FALSE), error);
+}
+
+static gboolean mend_tops(Vm *vm, GError **error)
+{
+    return !json_member_bool(vm->record, "tops_are_stale") || empty_tops(vm, error);
+}
+
+gboolean vm_disks_seal(Vm *vm, gboolean skips_empty, GError **error)
+{
+    if (!mend_tops(vm, error))
+        return FALSE;
+    json_auto_t *layers = json_deep_copy(json_object_get(vm->record, "disks"));
+    for (int disk = 0; disk < MACHINE_DISKS; disk++) {
+        const char *name = machine_disk_names[disk];
+        const char *parent = json_member_string(layers, name);
+        g_autofree char *top = vm_disk_path(vm, name);
+        if (!disk_recover(top, parent, error))
+            return FALSE;
+        if (skips_empty && disk_is_blank(top, parent))
+            continue;
+        g_autofree char *layer = layer_adopt(top, parent, error);
+        if (!layer)
+            return FALSE;
+        json_object_set_new(layers, name, json_string(layer));
+    }
+    if (!vm_update(vm, json_pack("{sO}", "disks", layers), error))
+        return FALSE;
+    for (int disk = 0; disk < MACHINE_DISKS; disk++) {
+        g_autofree char *top = vm_disk_path(vm, machine_disk_names[disk]);
+        if (!disk_recover(top, json_member_string(layers, machine_disk_names[disk]), error))
+            return FALSE;
+    }
+    return TRUE;
+}
+
+gboolean vm_disks_prepare(Vm *vm, const Settings *settings, gboolean is_waking, User *user,
+                          GError **error)
 {
     guint64 wanted =
         (guint64)settings_number(settings, "vm.disk") / DISK_SIZE_UNIT * DISK_SIZE_UNIT;
@@ -75,13 +143,15 @@ gboolean vm_disks_prepare(Vm *vm, const Settings *settings, User *user, GError *
         return create(vm, settings, wanted, user, error);
 
     recipe_mention_change(vm, settings, user);
+    if (!mend_tops(vm, error))
+        return FALSE;
     guint64 size = (guint64)json_member_int(vm->record, "data_disk_size");
     if (wanted < size) {
         g_autofree char *text = text_format_size(size);
         user_notice(user, "a disk cannot shrink, so '%s' keeps its %s whatever vm.disk says",
                     vm_name(vm), text);
     }
-    return wanted <= size || grow(vm, wanted, error);
+    return wanted <= size || is_waking || grow(vm, wanted, error);
 }
 
 GStrv vm_disk_chain(const Vm *vm, const char *disk, GError **error)

@@ -3,6 +3,7 @@
 #include "common/files.h"
 #include "common/process.h"
 #include "common/text.h"
+#include "core/saved.h"
 #include "core/supervisor.h"
 #include "core/trust.h"
 #include "core/vm-disks.h"
@@ -50,10 +51,10 @@ static const char *spawn_supervisor(const Vm *vm, const Settings *settings, GErr
 
 /* The supervisor calls back, so that it gets the user's environment, and the user its progress and
  * its errors, in the same way whoever started it. */
-static Link *launch(Vm *vm, gboolean is_tethered, User *user, GError **error)
+static Link *launch(Vm *vm, const char *saved, gboolean is_tethered, User *user, GError **error)
 {
     g_autoptr(Settings) settings = vm_settings(vm, error);
-    if (!settings || !vm_disks_prepare(vm, settings, user, error))
+    if (!settings || !vm_disks_prepare(vm, settings, saved != NULL, user, error))
         return NULL;
     g_autofree char *path = vm_path(vm, VM_LAUNCH_SOCKET);
     auto_fd listener = socket_listen(path, error);
@@ -71,9 +72,9 @@ static Link *launch(Vm *vm, gboolean is_tethered, User *user, GError **error)
     g_autoptr(Link) link = link_new(fd);
     g_auto(GStrv) environment = g_get_environ();
     g_autofree char *folder = g_get_current_dir();
-    json_t *orders = json_pack("{so so ss sb}", "environment",
-                               json_bytes_array((const char *const *)environment), "folder",
-                               json_bytes(folder), "manager", manager, "tethered", is_tethered);
+    json_t *orders = json_pack(
+        "{so so ss sb ss*}", "environment", json_bytes_array((const char *const *)environment),
+        "folder", json_bytes(folder), "manager", manager, "tethered", is_tethered, "saved", saved);
     if (!link_send(link, orders, error))
         return NULL;
     if (!is_tethered)
@@ -82,15 +83,47 @@ static Link *launch(Vm *vm, gboolean is_tethered, User *user, GError **error)
     return result ? g_steal_pointer(&link) : NULL;
 }
 
+static gboolean await_end(const Vm *vm, GError **error)
+{
+    for (gint64 deadline = deadline_after(SETTLE_TIMEOUT_MS); vm_is_alive(vm);
+         g_usleep(POLL_INTERVAL_US)) {
+        if (g_get_monotonic_time() > deadline)
+            return error_set(error, VMCTL_ERROR_TIMEOUT,
+                             "a process of '%s' will not end; look for a hung disk on the host",
+                             vm_name(vm));
+    }
+    return TRUE;
+}
+
+gboolean vm_launch(Vm *vm, const char *saved, Link **tether, User *user, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    g_autofree char *hibernated = saved ? NULL : saved_hibernation(vm, &failure);
+    g_autoptr(Link) link =
+        failure ? NULL : launch(vm, saved ? saved : hibernated, tether != NULL, user, &failure);
+    if (error_is(failure, VMCTL_ERROR_STALE)) {
+        user_notice(user, "'%s' starts from its disks, without its saved processes: %s",
+                    vm_name(vm), failure->message);
+        g_clear_error(&failure);
+        if (await_end(vm, &failure) && saved_forget_hibernation(vm, &failure))
+            link = launch(vm, NULL, tether != NULL, user, &failure);
+    }
+    if (!link) {
+        g_propagate_error(error, g_steal_pointer(&failure));
+        return FALSE;
+    }
+    if (tether)
+        *tether = g_steal_pointer(&link);
+    return TRUE;
+}
+
 static gboolean try_start(Vm *vm, User *user, GError **error)
 {
     auto_fd lock = vm_lock(vm, error);
     if (lock < 0)
         return FALSE;
-    if (!vm_is_alive(vm)) {
-        g_autoptr(Link) link = launch(vm, FALSE, user, error);
-        return link != NULL;
-    }
+    if (!vm_is_alive(vm))
+        return vm_launch(vm, NULL, NULL, user, error);
 
     g_autoptr(GError) failure = NULL;
     if (vm_resume(vm, &failure))
@@ -119,8 +152,8 @@ gboolean vm_start(Vm *vm, User *user, GError **error)
 Link *vm_start_tethered(Vm *vm, User *user, GError **error)
 {
     auto_fd lock = vm_lock(vm, error);
-    Link *link = lock >= 0 ? launch(vm, TRUE, user, error) : NULL;
-    if (link)
+    Link *link = NULL;
+    if (lock >= 0 && vm_launch(vm, NULL, &link, user, error))
         return link;
     g_prefix_error(error, "cannot start the VM: ");
     if (vm_is_throwaway(vm))
@@ -137,12 +170,13 @@ static void kill_supervisor(Link *link)
         kill(peer.pid, SIGKILL);
 }
 
-gboolean vm_stop(Vm *vm, gboolean force, GError **error)
+static gboolean stop(Vm *vm, gboolean force, gboolean keep, GError **error)
 {
     gint64 deadline = deadline_after(SETTLE_TIMEOUT_MS);
     while (vm_is_alive(vm)) {
         g_autoptr(GError) failure = NULL;
-        g_autoptr(Link) link = vm_call_begin(vm, "stop", json_pack("{sb}", "force", force), NULL);
+        g_autoptr(Link) link =
+            vm_call_begin(vm, "stop", json_pack("{sb sb}", "force", force, "keep", keep), NULL);
         json_auto_t *result =
             link ? vm_call_finish(link, force ? FORCE_PATIENCE_MS : VM_CALL_TIMEOUT_MS, NULL,
                                   &failure)
@@ -158,9 +192,7 @@ gboolean vm_stop(Vm *vm, gboolean force, GError **error)
                              vm_name(vm), failure->message);
         }
         if (g_get_monotonic_time() > deadline)
-            return error_set(error, VMCTL_ERROR_TIMEOUT,
-                             "a process of '%s' will not end; look for a hung disk on the host",
-                             vm_name(vm));
+            return await_end(vm, error);
         g_usleep(POLL_INTERVAL_US);
     }
 
@@ -169,6 +201,30 @@ gboolean vm_stop(Vm *vm, gboolean force, GError **error)
     if (!vm_is_alive(vm))
         unlink(last_state);
     return TRUE;
+}
+
+gboolean vm_stop(Vm *vm, gboolean force, GError **error)
+{
+    /* A hibernated guest is woken, so that its programs can end as they wish. */
+    if (vm_is_hibernated(vm) &&
+        !(force ? saved_forget_hibernation(vm, error) : vm_start(vm, NULL, error)))
+        return FALSE;
+    return stop(vm, force, FALSE, error);
+}
+
+gboolean vm_halt(Vm *vm, GError **error)
+{
+    return stop(vm, TRUE, TRUE, error);
+}
+
+gboolean vm_hibernate(Vm *vm, GError **error)
+{
+    auto_fd lock = vm_lock(vm, error);
+    if (lock < 0 || vm_is_hibernated(vm))
+        return lock >= 0;
+    g_autoptr(Link) link = vm_call_begin(vm, "hibernate", NULL, error);
+    json_auto_t *result = link ? vm_call_finish(link, START_STEP_TIMEOUT_MS, NULL, error) : NULL;
+    return result != NULL;
 }
 
 gboolean vm_pause(const Vm *vm, GError **error)

@@ -3,6 +3,7 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "core/git-vm.h"
+#include "core/saved.h"
 #include "core/storage.h"
 #include "core/template.h"
 #include "core/vm-life.h"
@@ -26,6 +27,11 @@ GStrv vm_losses(Vm *vm, User *user)
     vm_git_add_losses(vm, losses);
     add_disk_loss(losses, vm, "data", "the guest's home folder and guest-only folders");
     add_disk_loss(losses, vm, "system", "installed packages and other changes to the system");
+    gsize snapshots = json_object_size(json_object_get(vm->record, "snapshots"));
+    g_autofree char *line =
+        g_strdup_printf("its snapshots (%zu), with their copies of the worktree", snapshots);
+    if (snapshots > 0)
+        g_strv_builder_add(losses, line);
     return g_strv_builder_end(losses);
 }
 
@@ -47,10 +53,10 @@ gboolean vm_remove(Vm *vm, gboolean force, User *user, GError **error)
     /* Not vm_lock(), which needs a record that can be read. */
     g_autofree char *lock_path = vm_path(vm, VM_OPERATION_LOCK);
     auto_fd lock = file_lock(lock_path, TRUE, error);
-    if (lock < 0 || !vm_stop(vm, TRUE, error))
+    if (lock < 0 || !vm_halt(vm, error))
         return FALSE;
     vm_git_release(vm);
-    return access(vm->state_dir, F_OK) < 0 || vm_delete_folder(vm, error);
+    return vm_delete_folder(vm, error);
 }
 
 static json_t *list_orphans(void)
@@ -67,9 +73,23 @@ static json_t *list_orphans(void)
     return names;
 }
 
+static guint64 collect_unfinished_saves(void)
+{
+    guint64 freed = 0;
+    g_autoptr(GPtrArray) vms = vm_list();
+    for (guint i = 0; i < vms->len; i++) {
+        g_autofree char *path = vm_path(vms->pdata[i], VM_OPERATION_LOCK);
+        auto_fd lock = file_lock(path, FALSE, NULL);
+        if (lock >= 0 && vm_reload(vms->pdata[i], NULL))
+            freed += saved_collect(vms->pdata[i]);
+    }
+    return freed;
+}
+
 json_t *vm_prune(User *user, GError **error)
 {
-    guint64 freed = vm_collect_leftovers() + templates_collect(PRUNED_TEMPLATE_SECONDS);
+    guint64 freed = vm_collect_leftovers() + collect_unfinished_saves() +
+                    templates_collect(PRUNED_TEMPLATE_SECONDS);
     g_autoptr(GError) failure = NULL;
     if (!storage_collect(STORAGE_PRUNE, &freed, &failure))
         user_notice(user, "no image was deleted: %s", failure->message);

@@ -4,6 +4,7 @@
 #include "core/bounded-log.h"
 #include "core/machine-args.h"
 #include "core/upgrade.h"
+#include "core/saved.h"
 #include "core/vm-control.h"
 #include "core/vm-disks.h"
 
@@ -14,10 +15,8 @@
 void vm_note_state(const Vm *vm, const char *state, const char *reason)
 {
     g_autofree char *path = vm_path(vm, VM_LAST_STATE);
-    json_auto_t *noted = json_pack("{si ss so}", "format", STATE_FORMAT, "state", state, "reason",
-                                   json_bytes(reason));
-    g_autofree char *text = json_dumps(noted, JSON_COMPACT);
-    file_replace_volatile(path, text, strlen(text), NULL);
+    json_auto_t *noted = json_pack("{ss so}", "state", state, "reason", json_bytes(reason));
+    json_file_save_volatile(path, noted, STATE_FORMAT, NULL);
 }
 
 static json_int_t disk_used(const Vm *vm)
@@ -55,6 +54,8 @@ static json_t *describe_unsupervised(const Vm *vm)
     if (!vm_has_disks(vm) && file_is_locked(lock))
         return json_pack("{ss}", "state", "creating");
 
+    if (vm_is_hibernated(vm))
+        return json_pack("{ss}", "state", "hibernated");
     g_autofree char *path = vm_path(vm, VM_LAST_STATE);
     json_auto_t *last = json_file_load(path, STATE_FORMAT, NULL);
     const char *state = json_member_string(last, "state");

@@ -99,8 +99,7 @@ GPtrArray *vm_list(void)
     return vms;
 }
 
-/* Names serve as host names and in unit names, so they keep to what both allow. */
-static char *plain_name(const char *wanted)
+char *vm_plain_name(const char *wanted)
 {
     g_autofree char *valid = g_utf8_make_valid(wanted, -1);
     g_autofree char *ascii = g_str_to_ascii(valid, "C");
@@ -122,7 +121,7 @@ static char *free_name(const char *wanted)
     for (guint i = 0; i < vms->len; i++)
         g_hash_table_add(taken, (char *)vm_name(vms->pdata[i]));
 
-    g_autofree char *stem = plain_name(wanted);
+    g_autofree char *stem = vm_plain_name(wanted);
     char *name = g_strdup(stem);
     for (int number = 2; g_hash_table_contains(taken, name); number++) {
         g_free(name);
@@ -134,11 +133,9 @@ static char *free_name(const char *wanted)
 static gboolean save(Vm *vm, json_t *record, GError **error)
 {
     g_autofree char *path = vm_path(vm, VM_RECORD);
-    if (!json_member_bool(record, "throwaway"))
-        return json_file_save(path, record, VM_FORMAT, error);
-    json_object_set_new(record, "format", json_integer(VM_FORMAT));
-    g_autofree char *text = json_dumps(record, JSON_COMPACT);
-    return file_replace_volatile(path, text, strlen(text), error);
+    return json_member_bool(record, "throwaway")
+               ? json_file_save_volatile(path, record, VM_FORMAT, error)
+               : json_file_save(path, record, VM_FORMAT, error);
 }
 
 static int lock_all_vms(GError **error)

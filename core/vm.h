@@ -8,6 +8,9 @@
  *   settings     what commands have set
  *   throwaway    it is deleted when it stops, and its shares are copy-on-write
  *   kernel, disks {system, data}, data_disk_size   from its first start on
+ *   snapshots    by name: {created, disks, kernel, data_disk_size, saved, boot_set, files}
+ *   wake         while hibernated: {saved, boot_set, disks, tops}; see saved.h
+ *   generation   changes when the disks are set back, or are a copy of another VM's
  *
  * Paths are json_bytes(). */
 #pragma once
@@ -47,6 +50,9 @@ GPtrArray *vm_list(void);
 /* Stores a new VM, or opens the one that has @id already. Steals @record, and fills in what every
  * record has. If its "name" is taken, a number is added. A NULL @id makes a random one. */
 Vm *vm_create(const char *id, json_t *record, GError **error);
+
+/* Names serve as host names and in unit names, so they keep to what both allow. */
+char *vm_plain_name(const char *wanted);
 
 const char *vm_name(const Vm *vm);
 gboolean vm_is_throwaway(const Vm *vm);

@@ -9,6 +9,7 @@ guest_vmctl_guest_SOURCES = \
 	guest/copy.c $(ARCHIVE_FILES) \
 	guest/identity.c guest/identity.h \
 	guest/init-system.c guest/init-system.h \
+	guest/reclaim.c guest/reclaim.h \
 	guest/replug.c guest/replug.h \
 	guest/requests.c guest/requests.h \
 	guest/runner.c guest/runner.h \

@@ -98,18 +98,26 @@ static bool mount_home(const char *home)
     return guest_mount(HOME_ON_DISK, home, NULL, MS_BIND, NULL);
 }
 
-bool identity_apply(WireFields fields)
+/* A guest that filled or wrecked its disk must still start, so that it can be mended. */
+static void complain_unless(bool is_written)
+{
+    if (!is_written)
+        fprintf(stderr, "vmctl-guest: %s\n", guest_failure());
+}
+
+bool identity_name_machine(WireFields fields)
 {
     const char *name = wire_fields_get(fields, "hostname");
+    complain_unless(name_machine(name, wire_fields_get(fields, "machine-id")));
+    return sethostname(name, strlen(name)) == 0 || guest_fail("cannot set the host name");
+}
+
+bool identity_apply(WireFields fields)
+{
     const char *home = wire_fields_get(fields, "home");
     guest_user.uid = (uid_t)wire_fields_number(fields, "uid");
     guest_user.gid = (gid_t)wire_fields_number(fields, "gid");
-    if (sethostname(name, strlen(name)) < 0)
-        return guest_fail("cannot set the host name");
-
-    /* A guest that filled or wrecked its disk must still start, so that it can be mended. */
-    if (!name_machine(name, wire_fields_get(fields, "machine-id")) ||
-        !add_account(wire_fields_get(fields, "user"), home, wire_fields_number(fields, "sudo")))
-        fprintf(stderr, "vmctl-guest: %s\n", guest_failure());
-    return mount_home(home);
+    complain_unless(
+        add_account(wire_fields_get(fields, "user"), home, wire_fields_number(fields, "sudo")));
+    return identity_name_machine(fields) && mount_home(home);
 }

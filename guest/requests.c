@@ -1,7 +1,9 @@
 #include "guest/requests.h"
 
+#include "guest/reclaim.h"
 #include "guest/replug.h"
 #include "guest/runner.h"
+#include "guest/session.h"
 #include "guest/setup.h"
 #include "guest/share-mount.h"
 #include "guest/support.h"
@@ -14,9 +16,31 @@ static bool ping(WireFields fields)
     return true;
 }
 
-static bool pull_share_device(WireFields fields)
+static bool flush(WireFields fields)
 {
-    return replug_pull();
+    setup_flush_disks();
+    return true;
+}
+
+static bool suspend(WireFields fields)
+{
+    setup_flush_disks();
+    if (!replug_pull())
+        return false;
+    runner_suspend();
+    return true;
+}
+
+static bool wake(WireFields fields)
+{
+    session_keep_only(fields);
+    return setup_woken_machine(fields);
+}
+
+static bool give_back_memory(WireFields fields)
+{
+    runner_in_background(reclaim_memory);
+    return true;
 }
 
 static bool shut_down(WireFields fields)
@@ -30,7 +54,10 @@ static const struct {
     bool (*handle)(WireFields fields);
 } requests[] = {
     {"ping", ping},
-    {"pull-share-device", pull_share_device},
+    {"flush", flush},
+    {"suspend", suspend},
+    {"wake", wake},
+    {"give-back-memory", give_back_memory},
     {"setup", setup_machine},
     {"mount-shares", share_mount_all},
     {"write-files", setup_files},

@@ -3,6 +3,7 @@
 #include "guest/git-watch.h"
 #include "guest/init-system.h"
 #include "guest/ports.h"
+#include "guest/replug.h"
 #include "guest/requests.h"
 #include "guest/session.h"
 #include "guest/setup.h"
@@ -26,6 +27,35 @@ enum { POLL_PORT, POLL_CHILDREN, POLL_GIT, POLL_SESSIONS };
 static int host_port;
 static WireBuffer from_host, to_host;
 static long long flush_time, power_off_time; /* 0: not due */
+
+static bool is_suspending;
+
+void runner_suspend(void)
+{
+    is_suspending = true;
+}
+
+void runner_in_background(void (*job)(void))
+{
+    if (fork() == 0) {
+        close_range(3, ~0U, 0);
+        job();
+        _exit(0);
+    }
+}
+
+static bool stay_suspended(int port)
+{
+    is_suspending = false;
+    while (wire_buffer_length(&to_host)) {
+        if (wire_buffer_write(&to_host, port) <= 0)
+            poll(&(struct pollfd){.fd = port, .events = POLLOUT}, 1, -1);
+    }
+    struct pollfd host = {.fd = port, .events = POLLIN};
+    while (poll(&host, 1, -1) < 0 || !(host.revents & POLLIN))
+        usleep(1000);
+    return replug_push();
+}
 
 void runner_begin_shutdown(void)
 {
@@ -97,11 +127,7 @@ static int run_timers(int signals)
     if (now < flush_time)
         return (int)(flush_time - now);
     flush_time = 0;
-    if (fork() == 0) {
-        close_range(3, ~0U, 0);
-        setup_flush_disks();
-        _exit(0);
-    }
+    runner_in_background(setup_flush_disks);
     return -1;
 }
 
@@ -140,6 +166,8 @@ static void serve(int port)
         if (fds[POLL_CHILDREN].revents)
             reap_children(signals);
         if ((fds[POLL_PORT].revents & ~POLLOUT) && !read_port(port))
+            return;
+        if (is_suspending && !stay_suspended(port))
             return;
         /* Before any exit is reported, so that the host knows what the command did. */
         if (fds[POLL_GIT].revents || fds[POLL_CHILDREN].revents)

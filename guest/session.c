@@ -151,6 +151,21 @@ static void hang_up(Session *session)
         guest_close(&session->process.streams[i]);
 }
 
+void session_keep_only(WireFields fields)
+{
+    for (Session *session = sessions; session; session = session->next) {
+        WireFields rest = fields;
+        const char *id;
+        while ((id = wire_fields_next(&rest, "keep")) && strtoul(id, NULL, 10) != session->id)
+            continue;
+        session->credit[WIRE_OUTPUT] = session->credit[WIRE_ERROR] = WIRE_WINDOW;
+        if (!id && !session->is_detached)
+            hang_up(session);
+        else if (!session->input_is_shut && !session->process.input_is_terminal)
+            end_input(session);
+    }
+}
+
 void session_receive(WireHeader header, const char *payload, WireBuffer *to_host)
 {
     if (header.type == WIRE_OPEN) {

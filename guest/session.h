@@ -7,6 +7,10 @@
 
 void session_receive(WireHeader header, const char *payload, WireBuffer *to_host);
 
+/* For a new supervisor: the sessions in the fields "keep" go on with no input and fresh credit,
+ * and the others are hung up on. */
+void session_keep_only(WireFields fields);
+
 /* Returns whether @pid was a command. */
 bool session_child_changed(pid_t pid, int wait_status, WireBuffer *to_host);
 

@@ -3,7 +3,6 @@
 #include "guest/git-watch.h"
 #include "guest/identity.h"
 #include "guest/init-system.h"
-#include "guest/replug.h"
 #include "guest/share-mount.h"
 #include "guest/support.h"
 
@@ -39,7 +38,8 @@ void setup_clock(WireFields fields)
         settimeofday(&(struct timeval){host / 1000000, host % 1000000}, NULL);
 }
 
-bool setup_reseed(WireFields fields)
+/* Makes the random generator forget the state that clones share. */
+static bool reseed(WireFields fields)
 {
     const char *seed = wire_fields_get(fields, "seed");
     struct {
@@ -89,10 +89,16 @@ static bool grow_data_disk(WireFields fields)
 
 bool setup_machine(WireFields fields)
 {
-    return setup_reseed(fields) && replug_push() && enter_root_disk() &&
+    return reseed(fields) && enter_root_disk() &&
            guest_mount("/dev/vdb", WIRE_GUEST_DATA, "ext4", MS_NOATIME, DISK_OPTIONS) &&
            grow_data_disk(fields) && git_watch_start() && identity_apply(fields) &&
            share_mount_all(fields) && setup_files(fields) && init_system_start(fields);
+}
+
+bool setup_woken_machine(WireFields fields)
+{
+    return reseed(fields) && identity_name_machine(fields) && share_mount_all(fields) &&
+           setup_files(fields);
 }
 
 void setup_flush_disks(void)

@@ -6,11 +6,12 @@
 /* Steps the clock to the field "time", in microseconds, if it is well off. */
 void setup_clock(WireFields fields);
 
-/* Makes the random generator forget, with the field "seed", the state that clones share. */
-bool setup_reseed(WireFields fields);
-
-/* Mounts the disks and shares and takes on the VM's identity. */
+/* Reseeds the random generator from the field "seed", mounts the disks and shares, and takes on
+ * the VM's identity. */
 bool setup_machine(WireFields fields);
+
+/* The same, less what a machine that was saved while in use already has. */
+bool setup_woken_machine(WireFields fields);
 
 /* Writes each field "file", which is a path, a newline, and the content. */
 bool setup_files(WireFields fields);

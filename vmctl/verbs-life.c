@@ -1,4 +1,5 @@
 #include "common/text.h"
+#include "core/saved.h"
 #include "core/supervisor.h"
 #include "core/vm-exec.h"
 #include "core/vm-life.h"
@@ -152,7 +153,14 @@ static gboolean run_pause(Invocation *invocation, GError **error)
 static gboolean run_resume(Invocation *invocation, GError **error)
 {
     g_autoptr(Vm) vm = invocation_vm(invocation, error);
-    return vm && vm_resume(vm, error);
+    return vm &&
+           (vm_is_hibernated(vm) ? vm_start(vm, invocation->user, error) : vm_resume(vm, error));
+}
+
+static gboolean run_hibernate(Invocation *invocation, GError **error)
+{
+    g_autoptr(Vm) vm = invocation_vm(invocation, error);
+    return vm && vm_hibernate(vm, error);
 }
 
 static gboolean run_rm(Invocation *invocation, GError **error)
@@ -194,7 +202,8 @@ const Verb verbs_life[] = {
     {"kill", "ID...", "Signal running commands", run_kill, 1, ANY_NUMBER, 0, kill_options},
     {"stop", "", "Let commands finish, then shut the VM down", run_stop, 0, 0, 0, stop_options},
     {"pause", "", "Freeze the VM", run_pause, 0, 0, 0, NULL},
-    {"resume", "", "Let a paused VM go on", run_resume, 0, 0, 0, NULL},
+    {"resume", "", "Let a paused or hibernated VM go on", run_resume, 0, 0, 0, NULL},
+    {"hibernate", "", "Save the VM to disk and free its memory", run_hibernate, 0, 0, 0, NULL},
     {"rm", "", "Delete the VM and its disks", run_rm, 0, 0, 0, rm_options},
     {"prune", "", "Delete what no VM needs", run_prune, 0, 0, VERB_JSON, NULL},
     {SUPERVISOR_VERB, "FOLDER", "Be a VM's supervisor", run_supervise, 1, 1, VERB_HIDDEN, NULL},

@@ -12,6 +12,7 @@ extern const Verb verbs_life[];
 extern const Verb verbs_network[];
 extern const Verb verbs_ports[];
 extern const Verb verbs_settings[];
+extern const Verb verbs_time[];
 
 /* In the order of the help. */
 const VerbArea verb_areas[] = {
@@ -27,5 +28,6 @@ const VerbArea verb_areas[] = {
     {"Network", verbs_audit},
     {"Network", verbs_ports},
     {"Images", verbs_images},
+    {"Time", verbs_time},
     {0},
 };

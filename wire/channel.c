@@ -11,7 +11,8 @@ struct WireChannel {
     GSource source;
     int fd;
     gsize limit;
-    WireBuffer received, to_send;
+    WireBuffer received, to_send, kept_back;
+    gboolean is_corked;
     gpointer poll_tag;
     GIOCondition wanted;
     WireFrameFunc on_frame;
@@ -76,6 +77,7 @@ static void finalize(GSource *source)
     WireChannel *channel = (WireChannel *)source;
     wire_buffer_clear(&channel->received);
     wire_buffer_clear(&channel->to_send);
+    wire_buffer_clear(&channel->kept_back);
     close(channel->fd);
 }
 
@@ -116,7 +118,15 @@ void wire_channel_close(WireChannel *channel)
 
 void wire_channel_send(WireChannel *channel, WireHeader header, const void *payload)
 {
-    wire_put(&channel->to_send, header, payload);
+    wire_put(channel->is_corked ? &channel->kept_back : &channel->to_send, header, payload);
+}
+
+void wire_channel_cork(WireChannel *channel, gboolean is_corked)
+{
+    WireBuffer *kept = &channel->kept_back;
+    channel->is_corked = is_corked;
+    wire_buffer_append(&channel->to_send, wire_buffer_front(kept), wire_buffer_length(kept));
+    wire_buffer_clear(kept);
 }
 
 gsize wire_channel_backlog(const WireChannel *channel)

@@ -22,6 +22,9 @@ void wire_channel_close(WireChannel *channel);
 void wire_channel_send(WireChannel *channel, WireHeader header, const void *payload);
 gsize wire_channel_backlog(const WireChannel *channel);
 
+/* While corked, frames sent from now on are kept back; the backlog still goes out. */
+void wire_channel_cork(WireChannel *channel, gboolean is_corked);
+
 /* Sends what the socket takes now. */
 void wire_channel_flush(WireChannel *channel);
 

@@ -29,6 +29,15 @@ static gboolean is_blank_over_another(const char *path, const struct stat *top,
            !g_str_equal(header.backing, expected);
 }
 
+gboolean disk_is_blank(const char *top_path, const char *layer_id)
+{
+    g_autofree char *blank_path = paths_data("layers", layer_id, "blank.qcow2", NULL);
+    gsize blank_length, top_length;
+    g_autofree char *blank = file_read(blank_path, BLANK_TOP_LIMIT, &blank_length, NULL);
+    g_autofree char *top = blank ? file_read(top_path, blank_length, &top_length, NULL) : NULL;
+    return top && top_length == blank_length && memcmp(top, blank, top_length) == 0;
+}
+
 gboolean disk_recover(const char *top_path, const char *layer_id, GError **error)
 {
     struct stat top;
