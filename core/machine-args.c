@@ -46,7 +46,13 @@ static void add_processor(GStrvBuilder *args, const MachineConfig *config)
     /* Debian 13's default firmware for microvm loses the ACPI tables. */
     add(args, "-bios", "qboot.rom");
     add(args, "-machine", "microvm,pcie=on,rtc=on,memory-backend=ram");
-    add(args, "-accel", config->has_kvm ? "kvm" : "tcg,thread=multi,tb-size=256");
+    /* With a thread for each processor, QEMU before 8.1 can keep a stale translation of code that
+     * the kernel patches, which is fatal. A booting kernel patches thousands of places. */
+    if (config->has_kvm)
+        add(args, "-accel", "kvm");
+    else
+        add(args, "-accel", "tcg,thread=%s,tb-size=256",
+            config->chains[MACHINE_SYSTEM_DISK] ? "multi" : "single");
     add(args, "-cpu", config->has_kvm ? HARDWARE_CPU : EMULATED_CPU);
     add(args, "-smp", "%u", config->cpus);
     add(args, "-m", "%" G_GUINT64_FORMAT "M", config->memory >> 20);
