@@ -27,6 +27,7 @@ PKG_CHECK_MODULES([GATEWAY], [gnutls >= 3.7 libnghttp2 zlib])
 AC_CHECK_LIB([http_parser], [http_parser_execute], [GATEWAY_LIBS="$GATEWAY_LIBS -lhttp_parser"],
   [AC_MSG_ERROR([http-parser is missing; install libhttp-parser-dev])])
 GATEWAY_LIBS="$GATEWAY_LIBS -lresolv"
+PKG_CHECK_MODULES([YAJL], [yajl >= 2])
 
 PKG_CHECK_MODULES([UNPACK], [libarchive ext2fs com_err])
 

@@ -38,6 +38,11 @@ void part_network_reply(gint64 id, json_t *result)
         json_decref(result);
 }
 
+void part_network_send(json_t *message)
+{
+    gateway_send(gateway, message);
+}
+
 void part_network_handle(const char *kind, GatewayEventFunc handle, void *data)
 {
     g_assert(handler_count < MAX_HANDLERS);

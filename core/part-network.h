@@ -16,6 +16,9 @@ void part_network_handle(const char *kind, GatewayEventFunc handle, void *data);
 /* Answers the call that has this "id". Steals @result. */
 void part_network_reply(gint64 id, json_t *result);
 
+/* As gateway_send(). */
+void part_network_send(json_t *message);
+
 /* The host's registries. Until the guest is set up, lines may be added to their npmrc. */
 Registries *part_network_registries(void);
 

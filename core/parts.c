@@ -5,6 +5,7 @@ const SupervisorPart *const supervisor_parts[] = {
     &part_disk_space,
     &part_idle,
     &part_network,
+    &part_packages,
     &part_git,
     &part_shares,
     &part_ports,

@@ -11,6 +11,7 @@ extern const SupervisorPart part_image;
 extern const SupervisorPart part_startup;
 extern const SupervisorPart part_network;
 extern const SupervisorPart part_git;
+extern const SupervisorPart part_packages;
 extern const SupervisorPart part_shares;
 extern const SupervisorPart part_disk_space;
 extern const SupervisorPart part_ports;

@@ -5,6 +5,7 @@
 
 #include "core/network.h"
 #include "core/ports.h"
+#include "gateway/packages-feed.h"
 
 #define MIB ((gint64)1 << 20)
 #define GIB ((gint64)1 << 30)
@@ -66,6 +67,21 @@ const Setting settings_table[] = {
      .check = network_check_ask_rule},
     {"network.deny", SETTING_LIST, "", "Rules for what the guest may never reach",
      .check = network_check_deny_rule},
+
+    {"packages.min-age", SETTING_DURATION, "3d",
+     "How old a release on npm or PyPI must be before the guest may have it", .check = NULL},
+    {"packages.allow", SETTING_LIST, "",
+     "Releases, packages, scopes and registries that may be of any age",
+     .check = package_check_approval},
+    {"packages.scripts", SETTING_LIST, "", "npm packages whose install scripts run; * is all",
+     .check = package_check_script_approval},
+    {"packages.feed", SETTING_TEXT, "osv",
+     "Where known malware is listed: osv, none, or URLs and paths between semicolons",
+     .check = feed_check_setting},
+    {"packages.ignore-advisories", SETTING_LIST, "", "IDs of the feed's records that are mistaken",
+     .check = NULL},
+    {"packages.cache-size", SETTING_SIZE, "10G", "Room for the downloads that all VMs share",
+     .maximum = 4096 * GIB},
 
     {"ports.publish", SETTING_LIST, "",
      "Ports of the guest on the host's loopback, as [HOST:]GUEST", .check = ports_check,

@@ -200,7 +200,8 @@ static void keep_what_grants_nothing(json_t *layer)
     void *next;
     json_object_foreach_safe (layer, next, name, text) {
         if (!is_one_of(name, "vm.cpus, vm.memory, vm.disk, vm.image, vm.sudo, network.deny, "
-                             "share.hide, share.protect, packages.min-age"))
+                             "share.hide, share.protect, packages.min-age, "
+                             "packages.feed, packages.cache-size"))
             json_object_del(layer, name);
     }
 }

@@ -3,6 +3,7 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "core/config.h"
+#include "core/packages-project.h"
 #include "core/settings-file.h"
 #include "core/vm-control.h"
 
@@ -36,7 +37,10 @@ json_t *trust_proposal(const Vm *vm, const char *folder, GError **error)
         error_set(error, VMCTL_ERROR_INVALID, "%s is not a plain file; replace it with one", path);
         return NULL;
     }
-    return settings_file_read(path, error);
+    json_t *proposal = settings_file_read(path, error);
+    if (proposal)
+        project_propose_scripts(top, proposal);
+    return proposal;
 }
 
 json_t *trust_difference(const Vm *vm, json_t *proposal)

@@ -237,8 +237,11 @@ HttpResponse *exchange_fetch(Exchange *exchange, HttpRequest *request)
     Fetch *fetch = exchange->admitted;
     Denial *denial = NULL;
     gboolean is_guests = request == exchange->request;
-    if (is_guests && fetch && g_str_equal(fetch->target.host, request->host) &&
-        fetch->target.port == request->port) {
+    /* A copy of the guest's request is not asked about, or counted, a second time. */
+    if (fetch && g_str_equal(fetch->target.host, request->host) &&
+        fetch->target.port == request->port &&
+        (is_guests || (g_str_equal(fetch->target.method, request->method) &&
+                       g_str_equal(fetch->target.path, request->path)))) {
         exchange->admitted = NULL;
     } else if (!(fetch = admit(exchange, request, &denial))) {
         Target target = target_of(request);

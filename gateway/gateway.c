@@ -38,7 +38,7 @@ struct Gateway {
     guint restart_timer;
 };
 
-static void send_message(Gateway *gateway, json_t *message)
+void gateway_send(Gateway *gateway, json_t *message)
 {
     /* A failure shows as the end of the link. */
     if (gateway->link)
@@ -49,7 +49,7 @@ static void send_message(Gateway *gateway, json_t *message)
 
 void gateway_reply(Gateway *gateway, gint64 id, json_t *result)
 {
-    send_message(gateway, json_pack("{sI so?}", "id", (json_int_t)id, "result", result));
+    gateway_send(gateway, json_pack("{sI so?}", "id", (json_int_t)id, "result", result));
 }
 
 static void on_resolved(gint64 id, json_t *result, void *data)
@@ -163,7 +163,7 @@ static gboolean start_program(Gateway *gateway, GError **error)
     gateway->pid = pid;
     gateway->link = link_new(g_steal_fd(&ours));
     link_watch(gateway->link, on_message, gateway);
-    send_message(gateway,
+    gateway_send(gateway,
                  json_pack("{sO sO?}", "config", gateway->config, "authority", gateway->authority));
     return TRUE;
 }
@@ -246,7 +246,7 @@ gboolean gateway_configure(Gateway *gateway, json_t *config, GError **error)
         return TRUE;
     json_decref(gateway->config);
     gateway->config = json_incref(whole);
-    send_message(gateway, json_pack("{sO}", "config", whole));
+    gateway_send(gateway, json_pack("{sO}", "config", whole));
     return TRUE;
 }
 

@@ -55,6 +55,9 @@ const char *gateway_certificate(const Gateway *gateway);
 /* Delivers now the events that have already been sent. */
 void gateway_flush(Gateway *gateway);
 
+/* Steals @message, which is {"survey"}; see packages-survey.h. */
+void gateway_send(Gateway *gateway, json_t *message);
+
 /* Steals @result. */
 void gateway_reply(Gateway *gateway, gint64 id, json_t *result);
 

@@ -10,6 +10,7 @@
 #include "gateway/dns.h"
 #include "gateway/flow.h"
 #include "gateway/layout.h"
+#include "gateway/packages-survey.h"
 #include "gateway/quota.h"
 #include "gateway/stand-in.h"
 
@@ -45,6 +46,10 @@ static void begin_serving(const json_t *stored_authority)
 
 static void on_message(json_t *message)
 {
+    if (json_object_get(message, "survey")) {
+        packages_survey_start(json_object_get(message, "survey"));
+        return;
+    }
     g_autoptr(GError) error = NULL;
     g_autoptr(Config) config = config_new(json_object_get(message, "config"), &error);
     if (!config)

@@ -5,6 +5,7 @@
 #include "guest/ports.h"
 #include "guest/runner.h"
 #include "guest/support.h"
+#include "wire/install-scripts.h"
 #include "wire/protocol.h"
 
 #include <stdio.h>
@@ -15,9 +16,14 @@ static const struct {
     const char *name;
     int (*run)(int argc, char **argv);
 } applets[] = {
-    {"git-sync", applet_git_sync},         {"pack", applet_pack},   {"unpack", applet_unpack},
-    {"share-replay", applet_share_replay}, {"shell", applet_shell},
+    {"git-sync", applet_git_sync},
+    {"pack", applet_pack},
+    {"unpack", applet_unpack},
+    {"share-replay", applet_share_replay},
+    {"shell", applet_shell},
     {"await-systemd", applet_await_systemd},
+    {WIRE_CONFIGURE_PNPM, applet_configure_pnpm},
+    {WIRE_RUN_SKIPPED_SCRIPTS, applet_run_skipped_scripts},
     {"port-connect", applet_port_connect},
     {"port-listen", applet_port_listen},
 };
@@ -35,6 +41,8 @@ int applet_shell(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
+    if (argc > 0 && strcmp(argv[0], WIRE_SCRIPT_SHELL) == 0)
+        return applet_script_shell(argc, argv);
     for (size_t i = 0; argc > 1 && i < COUNT_OF(applets); i++) {
         if (strcmp(argv[1], applets[i].name) == 0)
             return applets[i].run(argc - 1, argv + 1);

@@ -4,6 +4,7 @@
 #include "guest/replug.h"
 #include "guest/share-trap.h"
 #include "guest/support.h"
+#include "wire/install-scripts.h"
 #include "wire/protocol.h"
 
 #include <arpa/inet.h>
@@ -134,7 +135,9 @@ static bool start_network(void)
 static bool publish_self(void)
 {
     return guest_update_file(WIRE_GUEST_PROGRAM, "", 0755) &&
-           guest_mount("/init", WIRE_GUEST_PROGRAM, NULL, MS_BIND, NULL);
+           guest_mount("/init", WIRE_GUEST_PROGRAM, NULL, MS_BIND, NULL) &&
+           (symlink(WIRE_GUEST_PROGRAM, WIRE_SCRIPT_SHELL) == 0 ||
+            guest_fail("cannot link " WIRE_SCRIPT_SHELL));
 }
 
 /* A template leaves out pages of zeros, and pages that booting has freed are the first that the

@@ -94,6 +94,8 @@ class Home(Folder):
         if seeded:
             ensure_seed()
             subprocess.run(["cp", "--archive", "--link", SEED, self.state], check=True)
+            # Or the first install would fetch the real malware feed.
+            self.write(".vmctl/config/vmctl.conf", "[packages]\nfeed = none\n")
 
     def project(self, name=None, files=None):
         """A new repository with one commit on main."""

@@ -11,6 +11,7 @@ vmctl_vmctl_SOURCES += \
 	vmctl/verbs-files.c \
 	vmctl/verbs-images.c \
 	vmctl/verbs-life.c \
+	vmctl/verbs-packages.c \
 	vmctl/verbs-settings.c \
 	vmctl/verbs.c
 vmctl_vmctl_SOURCES += vmctl/verbs-network.c

@@ -10,6 +10,7 @@ extern const Verb verbs_git[];
 extern const Verb verbs_images[];
 extern const Verb verbs_life[];
 extern const Verb verbs_network[];
+extern const Verb verbs_packages[];
 extern const Verb verbs_ports[];
 extern const Verb verbs_settings[];
 extern const Verb verbs_time[];
@@ -27,6 +28,7 @@ const VerbArea verb_areas[] = {
     {"Network", verbs_network},
     {"Network", verbs_audit},
     {"Network", verbs_ports},
+    {"Packages", verbs_packages},
     {"Images", verbs_images},
     {"Time", verbs_time},
     {0},
