@@ -3,7 +3,8 @@
 The same Python client runs in vmctl's guest and in the stock VM, whose network is slirp, against
 mock servers on the host, and times itself. Passed-through TCP is one connection in one direction.
 For opened TLS the gateway ends the guest's TLS, reads the HTTP, and speaks TLS to the server;
-through slirp the guest speaks TLS to the server itself.
+through slirp the guest speaks TLS to the server itself. The guest's cipher bounds both: the gateway
+chooses AES-128-GCM, and the server AES-256-GCM.
 """
 
 import shlex

@@ -107,6 +107,8 @@ static gboolean remove_alike(Vm *vm, RuleAction action, const char *like, const 
             continue;
         if (!config_list_remove(vm, setting_names[action], *entry, user, error))
             return FALSE;
+        if (kept)
+            user_notice(user, "this replaces the rule '%s %s'", rule_action_name(action), *entry);
         ++*count;
     }
     return TRUE;

@@ -11,6 +11,7 @@ static json_t *from_settings;
 static json_t *from_parts;
 static Policy *policy;
 static gint64 denial_count;
+static gboolean is_carrying;
 static struct {
     const char *kind;
     GatewayEventFunc handle;
@@ -117,7 +118,10 @@ static void on_event(const char *kind, json_t *fields, void *supervisor)
         network_questions_withdraw(json_member_int(fields, "call"));
     } else if (g_str_equal(kind, "after")) {
         network_after_check(supervisor, fields);
+    } else if (g_str_equal(kind, "busy") || g_str_equal(kind, "idle")) {
+        is_carrying = g_str_equal(kind, "busy");
     } else if (g_str_equal(kind, "restart")) {
+        is_carrying = FALSE;
         network_questions_clear();
         g_message("%s; starting it again", json_member_string(fields, "reason") ?: "?");
         supervisor_audit(supervisor, kind, json_incref(fields));
@@ -156,6 +160,12 @@ static void command_ended(Supervisor *supervisor, Command *command)
     network_after_note(policy, command);
 }
 
+static gboolean is_busy(Supervisor *supervisor)
+{
+    json_auto_t *questions = network_questions_list();
+    return is_carrying || json_array_size(questions) > 0;
+}
+
 static void describe(Supervisor *supervisor, json_t *status)
 {
     if (!gateway)
@@ -175,8 +185,8 @@ static void describe(Supervisor *supervisor, json_t *status)
         g_string_append(summary, ", down until the gateway has restarted");
     json_object_set_new(json_object_get(status, "summaries"), "network", json_string(summary->str));
     json_object_set_new(status, "network",
-                        json_pack("{ss sI so}", "profile", profile, "denials",
-                                  (json_int_t)denial_count, "questions", questions));
+                        json_pack("{ss sb sI so}", "profile", profile, "busy", is_busy(supervisor),
+                                  "denials", (json_int_t)denial_count, "questions", questions));
 }
 
 static void stop(Supervisor *supervisor)
@@ -206,6 +216,7 @@ const SupervisorPart part_network = {
     .environment = environment,
     .reload = reload,
     .command_ended = command_ended,
+    .is_busy = is_busy,
     .describe = describe,
     .tick = network_notices_tick,
     .stop = stop,

@@ -6,8 +6,6 @@
 #include "gateway/report.h"
 #include "gateway/transfer.h"
 
-#define MAX_METHOD_LENGTH 32
-
 /* All that one request to a server needs for as long as its response is being read. */
 typedef struct {
     HttpBody body; /* the response's */
@@ -146,7 +144,7 @@ static gboolean is_one_word(const char *text)
 static Denial *form_denial(const Config *config, const HttpRequest *request, const Target *target)
 {
     gsize method_length = strspn(request->method, G_CSET_A_2_Z "-");
-    if (request->method[method_length] || method_length > MAX_METHOD_LENGTH ||
+    if (request->method[method_length] || method_length > TARGET_MAX_METHOD ||
         g_str_equal(request->method, "CONNECT") || !is_one_word(request->path))
         return denial_new(NULL, "the request's method or path is not well-formed");
     if (!request->authority)

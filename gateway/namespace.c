@@ -133,6 +133,9 @@ static const char *run_child(Namespace *made, char *firewall)
         return "create the network namespace";
     tune("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
     tune("/proc/sys/net/ipv4/icmp_ratemask", "0"); /* every rejection is answered at once */
+    /* The link has next to no delay, and these buffers are the host's memory. */
+    tune("/proc/sys/net/ipv4/tcp_rmem", "4096 262144 1048576");
+    tune("/proc/sys/net/ipv4/tcp_wmem", "4096 262144 1048576");
 
     if ((made->tap = open(TUN_DEVICE, O_RDWR | O_CLOEXEC | O_NONBLOCK)) < 0)
         return TUN_DEVICE;

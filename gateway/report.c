@@ -12,7 +12,9 @@ json_t *report_fields(const Target *target)
     if (target->method) {
         gssize length = MIN(strcspn(target->path, "?"), MAX_REPORTED_PATH);
         g_autofree char *path = g_utf8_make_valid(target->path, length);
-        json_object_set_new(fields, "method", json_string(target->method));
+        json_object_set_new(
+            fields, "method",
+            json_stringn(target->method, strnlen(target->method, TARGET_MAX_METHOD)));
         json_object_set_new(fields, "path", json_string(path));
     }
     return fields;

@@ -33,18 +33,29 @@ static gboolean invalid(GError **error, const char *advice)
     return error_set(error, VMCTL_ERROR_INVALID, "%s", advice);
 }
 
+/* The usual methods are known in any case. Others must be in capitals, to tell them from hosts. */
+gboolean rule_word_is_methods(const char *word)
+{
+    static const char *const usual[] = {"get",   "head",   "post",    "put",
+                                        "patch", "delete", "options", NULL};
+    g_auto(GStrv) methods = g_strsplit_set(word, "|,", -1);
+    for (char **method = methods; *method; method++) {
+        g_autofree char *lower = g_ascii_strdown(*method, -1);
+        if (!g_strv_contains(usual, lower) &&
+            (!**method || (*method)[strspn(*method, G_CSET_A_2_Z)]))
+            return FALSE;
+    }
+    return *methods != NULL;
+}
+
 static gboolean parse_methods(Rule *rule, const char *word, GError **error)
 {
-    static const char *const known[] = {"GET",     "HEAD",  "POST",   "PUT",      "PATCH", "DELETE",
-                                        "OPTIONS", "TRACE", "REPORT", "PROPFIND", NULL};
     g_autofree char *upper = g_ascii_strup(word, -1);
     rule->methods = g_strsplit_set(upper, "|,", -1);
-    for (char **method = rule->methods; *method; method++) {
-        if (!g_strv_contains(known, *method))
-            return invalid(error, "a rule names one host, and only HTTP methods such as GET|POST "
-                                  "may stand before it");
-    }
-    return TRUE;
+    return rule_word_is_methods(word) ||
+           invalid(
+               error,
+               "a rule names one host, and only HTTP methods such as GET|POST may stand before it");
 }
 
 static gboolean parse_ports(Rule *rule, const char *text, GError **error)
@@ -188,7 +199,7 @@ static gboolean parse_option(Rule *rule, const char *word, GError **error)
                           "after= and ca=");
 }
 
-static gboolean is_option(const char *word)
+gboolean rule_word_is_option(const char *word)
 {
     return word[strspn(word, G_CSET_a_2_z "-")] == '=';
 }
@@ -232,7 +243,7 @@ static gboolean parse_words(GPtrArray *rules, RuleAction action, const char *tex
         Rule *rule = g_new0(Rule, 1);
         rule->action = action;
         g_ptr_array_add(rules, rule);
-        if (word[1] && !is_option(word[1]) && !parse_methods(rule, *word++, error))
+        if (word[1] && !rule_word_is_option(word[1]) && !parse_methods(rule, *word++, error))
             return FALSE;
         if (!parse_place(rule, *word, error))
             return FALSE;

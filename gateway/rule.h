@@ -4,6 +4,8 @@
 
 #include "gateway/address.h"
 
+#define TARGET_MAX_METHOD 32
+
 /* What a guest is trying to reach.  All strings are borrowed. */
 typedef struct {
     const char *host; /* from host_canonical() */
@@ -54,6 +56,10 @@ typedef struct {
 } Rule;
 
 const char *rule_action_name(RuleAction action);
+
+/* For who gets a rule as separate words: what may stand before its host, and after it. */
+gboolean rule_word_is_methods(const char *word);
+gboolean rule_word_is_option(const char *word);
 
 /* An array of Rule, owned by the caller: one, or the members of a @set. */
 GPtrArray *rule_parse(RuleAction action, const char *text, GError **error);

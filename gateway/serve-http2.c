@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #define MAX_STREAMS 100
-#define MAX_WORKERS 512 /* on all connections together */
+#define MAX_CHANNELS 512 /* on all connections together */
 #define WINDOW_SIZE (1 << 20)
 #define IDLE_MS (5 * 60 * 1000)
 
@@ -50,7 +50,7 @@ typedef struct {
     gboolean has_ended;
 } RequestBody;
 
-static int worker_count;
+static int channel_count;
 
 static void clear_channel(gpointer data)
 {
@@ -61,6 +61,7 @@ static void clear_channel(gpointer data)
     g_clear_pointer(&channel->denial, denial_free);
     g_byte_array_unref(channel->unsent);
     fd_clear(&channel->guest.fd);
+    g_atomic_int_add(&channel_count, -1);
 }
 
 static void drop_channel(gpointer data)
@@ -132,7 +133,6 @@ static gpointer work(gpointer data)
 {
     answer(data);
     g_atomic_rc_box_release_full(data, clear_channel);
-    g_atomic_int_add(&worker_count, -1);
     return NULL;
 }
 
@@ -169,14 +169,12 @@ static gboolean start_worker(Channel *channel, gboolean has_body)
     join_cookies(request->headers);
 
     g_atomic_rc_box_acquire(channel);
-    GThread *thread = g_atomic_int_add(&worker_count, 1) < MAX_WORKERS
-                          ? g_thread_try_new("stream", work, channel, NULL)
-                          : NULL;
+    GThread *thread = g_thread_try_new("stream", work, channel, NULL);
     if (thread) {
         g_thread_unref(thread);
         return TRUE;
     }
-    g_atomic_int_add(&worker_count, -1);
+
     g_atomic_rc_box_release_full(channel, clear_channel);
     fd_clear(&channel->fd);
     return FALSE;
@@ -192,6 +190,10 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
     Server *server = data;
     if (!is_request_head(frame))
         return 0;
+    if (g_atomic_int_add(&channel_count, 1) >= MAX_CHANNELS) {
+        g_atomic_int_add(&channel_count, -1);
+        return nghttp2_submit_rst_stream(session, 0, frame->hd.stream_id, NGHTTP2_REFUSED_STREAM);
+    }
     const Guest *guest = server->guest;
     HttpRequest request = {.tls = guest->tls,
                            .host = g_strdup(guest->host),

@@ -10,9 +10,11 @@
 #include <unistd.h>
 
 #define KEEPALIVE_SECONDS 60
+/* AES-128 comes first since it costs a guest least, above all an emulated one. */
 #define PRIORITIES                                                                                 \
-    "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2:-GROUP-ALL:+GROUP-X25519:+GROUP-SECP256R1:+GROUP-" \
-    "SECP384R1:+GROUP-SECP521R1"
+    "NORMAL:%SERVER_PRECEDENCE:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2:"                               \
+    "-CIPHER-ALL:+AES-128-GCM:+AES-256-GCM:+CHACHA20-POLY1305:+AES-128-CBC:+AES-256-CBC:"          \
+    "-GROUP-ALL:+GROUP-X25519:+GROUP-SECP256R1:+GROUP-SECP384R1:+GROUP-SECP521R1"
 #define DRAIN_MS 2000
 
 static void set_option(int fd, int level, int option, int value)

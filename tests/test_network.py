@@ -271,10 +271,12 @@ def test_nothing_but_tcp_leaves(project, guest, internet, net):
 
     (stand_in,) = guest.resolve("some-data.carried.test")
     assert stand_in.startswith("198.19.") and is_reset(guest.talk(stand_in, 7003, "x"))
+    query = "\0\x1eid\1\0\0\1\0\0\0\0\0\0\7carried\4test\0\0\1\0\1"
+    assert guest.talk("198.18.0.1", 53, query)[-4:-2] == "\xc6\x13"
     assert not [name for name in internet.dns.names if "carried" in name]
 
 
-def test_changes_cut_open_connections(guest, internet, net):
+def test_changes_cut_open_connections(project, guest, internet, net):
     ended = threading.Event()
 
     def events(request):
@@ -288,10 +290,12 @@ def test_changes_cut_open_connections(guest, internet, net):
     assert guest.stream("events", "https://live.test/events") == 200
     net("deny", "unrelated.test")
     assert guest.say("live", "x") == "x" and guest.read_line("events") == "data\n"
+    assert project.json("status")["network"]["busy"]
     net("deny", "live.test")
     assert is_reset(guest.say("live", ""))
     assert guest.read_line("events")["error"]
     ended.set()
+    wait_for(lambda: not project.json("status")["network"]["busy"])
 
 
 def test_an_allowance_expires(guest, internet, net):
@@ -402,7 +406,10 @@ def test_net_test_explains_without_traffic(project, internet, net):
     assert project.json("net", "test", "explained.test")["opened"] is False
     assert "explained.test" not in internet.dns.names
     for bad in ("a b c", "a.test:0", "ftp://a.test", "@nothing", "a.test/../b", "a.test;b.test"):
-        assert "not a network rule" in net("allow", bad, check=False).stderr
+        assert "not a network rule" in net("allow", "slip.test", bad, check=False).stderr
+    net("allow", "get", "narrow.test", "after=make check")
+    rules = [rule["rule"] for rule in project.json("net", "ls")["rules"]]
+    assert "get narrow.test after='make check'" in rules and "slip.test" not in rules
 
 
 def test_the_hosts_resolver_may_change(guest, internet, net):

@@ -15,17 +15,34 @@ static gboolean find_vm_to_read(const Invocation *invocation, Vm **vm, GError **
     return FALSE;
 }
 
-/* The next rule among the operands. Its methods may stand before it as a word of their own. */
+/* The next rule among the operands. Its methods and options may be words of their own. */
 static char *take_rule(char ***operands)
 {
-    char **words = *operands;
-    gboolean is_methods = words[1] && !words[0][strspn(words[0], G_CSET_A_2_Z ",|")];
-    *operands += 1 + is_methods;
-    return is_methods ? g_strjoin(" ", words[0], words[1], NULL) : g_strdup(words[0]);
+    char **word = *operands;
+    GString *rule = g_string_new(*word++);
+    if (*word && rule_word_is_methods(rule->str))
+        g_string_append_printf(rule, " %s", *word++);
+    for (; *word && rule_word_is_option(*word); word++) {
+        g_autofree char *quoted = g_shell_quote(strchr(*word, '=') + 1);
+        if (strchr(*word, ' '))
+            g_string_append_printf(rule, " %.*s=%s", (int)strcspn(*word, "="), *word, quoted);
+        else
+            g_string_append_printf(rule, " %s", *word);
+    }
+    *operands = word;
+    return g_string_free(rule, FALSE);
 }
 
 static gboolean add_rules(Invocation *invocation, RuleAction action, GError **error)
 {
+    /* "HOST /path" is a slip, and must not open all of HOST before it fails. */
+    for (char **operands = invocation->operands; *operands;) {
+        g_autofree char *rule = take_rule(&operands);
+        g_autoptr(GPtrArray) parsed = rule_parse(action, rule, error);
+        if (!parsed)
+            return FALSE;
+    }
+
     gboolean is_global = invocation_has(invocation, "global");
     g_autoptr(Vm) vm = is_global ? NULL : invocation_ensure_vm(invocation, error);
     if (!vm && !is_global)
