@@ -58,10 +58,11 @@ int fd_new_capped(gsize size, GError **error)
     return -1;
 }
 
-char *file_read(const char *path, gsize limit, gsize *length, GError **error)
+static char *read_with_flags(const char *path, int flags, gsize limit, gsize *length,
+                             GError **error)
 {
     /* O_NONBLOCK: a FIFO planted at the path must not hang us. */
-    auto_fd fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    auto_fd fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY | flags);
     g_autoptr(GString) content = g_string_new(NULL);
     char chunk[16384];
     ssize_t count = -1;
@@ -79,6 +80,16 @@ char *file_read(const char *path, gsize limit, gsize *length, GError **error)
     if (length)
         *length = content->len;
     return g_string_free(g_steal_pointer(&content), FALSE);
+}
+
+char *file_read(const char *path, gsize limit, gsize *length, GError **error)
+{
+    return read_with_flags(path, 0, limit, length, error);
+}
+
+char *file_read_unless_link(const char *path, gsize limit, gsize *length)
+{
+    return read_with_flags(path, O_NOFOLLOW, limit, length, NULL);
 }
 
 static gboolean replace(const char *path, const void *bytes, gsize length, gboolean durable,

@@ -24,6 +24,9 @@ int fd_new_capped(gsize size, GError **error);
 /* The whole file with a NUL added, or NULL if it is over @limit bytes. @length may be NULL. */
 char *file_read(const char *path, gsize limit, gsize *length, GError **error);
 
+/* The same for a file that a guest could have made a symbolic link: NULL for any failure. */
+char *file_read_unless_link(const char *path, gsize limit, gsize *length);
+
 /* After a kill or a power cut, @path holds either its old content or the new. */
 gboolean file_replace(const char *path, const void *bytes, gsize length, GError **error);
 

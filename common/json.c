@@ -101,3 +101,18 @@ gboolean json_file_save_volatile(const char *path, json_t *object, int format, G
     g_autofree char *text = stored_text(object, format);
     return file_replace_volatile(path, text, strlen(text), error);
 }
+
+json_t *json_array_without(const json_t *list, const json_t *other)
+{
+    json_auto_t *beyond = json_array();
+    gsize index;
+    json_t *entry;
+    json_array_foreach (list, index, entry) {
+        gsize at = 0;
+        while (at < json_array_size(other) && !json_equal(json_array_get(other, at), entry))
+            at++;
+        if (at == json_array_size(other))
+            json_array_append(beyond, entry);
+    }
+    return json_array_size(beyond) ? g_steal_pointer(&beyond) : NULL;
+}

@@ -132,3 +132,8 @@ char *text_short_hash(const char *text, gsize digits)
     g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
     return g_strndup(hash, digits);
 }
+
+const char *text_skip_byte_order_mark(const char *text)
+{
+    return g_str_has_prefix(text, "\xef\xbb\xbf") ? text + 3 : text;
+}

@@ -9,6 +9,9 @@ char *text_sanitize(const char *text);
 /* The same, but keeps newlines and tabs and drops carriage returns. @text may hold NULs. */
 char *text_sanitize_lines(const char *text, gsize length);
 
+/* @text from after the mark with which some editors start a file. Borrowed. */
+const char *text_skip_byte_order_mark(const char *text);
+
 /* "4G", "4g", "4 GiB", "1.5GB": units are powers of 1024. A bare number is bytes. */
 gboolean text_parse_size(const char *text, guint64 *bytes, GError **error);
 

@@ -18,7 +18,8 @@ struct AuditReader {
     GHashTable *labels; /* of commands, by the number of their event */
 };
 
-/* A wording has {MEMBER}s, and leaves out each [part] that names a missing one. */
+/* A wording has {MEMBER}s, and leaves out each [part] that names one that is missing or false.
+ * {!MEMBER} is the other way round. */
 static const struct {
     const char *kind;
     gboolean is_network;
@@ -35,7 +36,7 @@ static const struct {
     {"failure", TRUE, "{host}:{port}: {reason}"},
     {"secret-use", TRUE, "{name} sent to {host}:{port}"},
     {"ask", TRUE, "[{method} ]{host}:{port}[{path}][ by the rule {rule}]"},
-    {"answer", TRUE, NULL},
+    {"answer", TRUE, "[{method} ]{host}:{port}[{path}]: [{allowed}yes][{!allowed}no]"},
     {"restart", TRUE, "the gateway: {reason}"},
     {"package", TRUE, "{name}[ {version}][: {reason}]"},
     {"refused-write", FALSE, "{action} {path}: {reason}"},
@@ -73,12 +74,12 @@ static char *fill_wording(const char *wording, json_t *event)
             g_string_truncate(text, is_complete ? text->len : part_start);
         } else if (*at == '{') {
             g_autofree char *name = g_strndup(at + 1, strcspn(at + 1, "}"));
-            json_t *value = json_object_get(event, name);
+            json_t *value = json_object_get(event, name + (*name == '!'));
             gboolean is_there = value && !json_is_null(value) && !json_is_false(value);
             g_autofree char *shown =
                 is_there && !json_is_true(value) ? format_value(name, value) : NULL;
             g_string_append(text, shown ? shown : "");
-            is_complete = is_complete && is_there;
+            is_complete = is_complete && is_there != (*name == '!');
             at += strlen(name) + 1;
         } else {
             g_string_append_c(text, *at);
@@ -105,9 +106,8 @@ static char *list_members(json_t *event)
 char *audit_describe(json_t *event)
 {
     int kind = find_kind(event);
-    g_autofree char *what = kind >= 0 && kinds[kind].wording
-                                ? fill_wording(kinds[kind].wording, event)
-                                : list_members(event);
+    g_autofree char *what =
+        kind >= 0 ? fill_wording(kinds[kind].wording, event) : list_members(event);
     g_autofree char *gaps = fill_wording(
         "[ (after {dropped} that came too fast to be kept)][ (after {lost} lost to a full disk)]",
         event);

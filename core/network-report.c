@@ -1,5 +1,6 @@
 #include "core/network.h"
 
+#include "core/github.h"
 #include "core/network-private.h"
 #include "core/vm-control.h"
 #include "gateway/sets.h"
@@ -18,8 +19,16 @@ static json_t *load_state(const Vm *vm, GError **error)
     if (!settings)
         return NULL;
     g_autoptr(Registries) registries = registries_load();
-    return json_pack("{so s[] s[]}", "config", network_config(settings, registries), "secret_hosts",
-                     "questions");
+    json_t *config = network_config(settings, registries);
+    json_auto_t *secrets = vm ? secrets_load(vm, NULL) : NULL;
+    for (RuleAction action = 0; action < RULE_ACTION_COUNT; action++)
+        github_add_rules(secrets, action, json_object_get(config, rule_action_name(action)));
+    json_t *hosts = json_array();
+    const char *name;
+    json_t *secret;
+    json_object_foreach (secrets, name, secret)
+        json_array_extend(hosts, json_object_get(secret, "hosts"));
+    return json_pack("{so so s[]}", "config", config, "secret_hosts", hosts, "questions");
 }
 
 json_t *network_questions(const Vm *vm, GError **error)

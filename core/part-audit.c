@@ -7,6 +7,7 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "core/audit-log.h"
+#include "core/part-secrets.h"
 
 #define POLICY_FILE "audit-policy.json"
 #define POLICY_FORMAT 1
@@ -110,6 +111,20 @@ static json_t *describe_shares(const Vm *vm)
     return shares;
 }
 
+static json_t *describe_secrets(void)
+{
+    json_t *secrets = json_array();
+    const char *name;
+    json_t *entry;
+    json_object_foreach (part_secrets_stored(), name, entry) {
+        g_auto(GStrv) hosts = json_dup_bytes_array(json_object_get(entry, "hosts"));
+        g_autofree char *list = g_strjoinv(", ", hosts);
+        json_array_append_new(secrets, json_sprintf("%s (revision %d) for %s", name,
+                                                    (int)json_member_int(entry, "revision"), list));
+    }
+    return secrets;
+}
+
 /* People put tokens in variables, and pass logs on. */
 static json_t *describe_variable(const char *value)
 {
@@ -120,7 +135,8 @@ static json_t *describe_variable(const char *value)
 /* An object from names to texts and lists. A default that is new to @policy is no change. */
 static json_t *policy_in_force(Supervisor *supervisor)
 {
-    json_t *current = json_pack("{so}", "shares", describe_shares(supervisor_vm(supervisor)));
+    json_t *current = json_pack("{so so}", "shares", describe_shares(supervisor_vm(supervisor)),
+                                "secrets", describe_secrets());
     json_auto_t *settings = settings_describe(supervisor_settings(supervisor));
     const char *name;
     json_t *entry;
@@ -138,34 +154,18 @@ static json_t *policy_in_force(Supervisor *supervisor)
     return current;
 }
 
-/* The entries of @list that @other lacks, or NULL if there are none. */
-static json_t *entries_beyond(json_t *list, json_t *other)
-{
-    json_auto_t *beyond = json_array();
-    gsize index;
-    json_t *entry;
-    json_array_foreach (list, index, entry) {
-        gsize at = 0;
-        while (at < json_array_size(other) && !json_equal(json_array_get(other, at), entry))
-            at++;
-        if (at == json_array_size(other))
-            json_array_append(beyond, entry);
-    }
-    return json_array_size(beyond) ? g_steal_pointer(&beyond) : NULL;
-}
-
 static gboolean record_change(Supervisor *supervisor, const char *name, json_t *old, json_t *new)
 {
     if (json_equal(old, new))
         return FALSE;
     json_auto_t *change =
         json_is_array(old) || json_is_array(new)
-            ? json_pack("{ss so* so*}", "setting", name, "added", entries_beyond(new, old),
-                        "removed", entries_beyond(old, new))
+            ? json_pack("{ss so* so*}", "setting", name, "added", json_array_without(new, old),
+                        "removed", json_array_without(old, new))
             : json_pack("{ss sO* sO*}", "setting", name, "old", old, "new", new);
     if (json_object_size(change) > 1)
-        supervisor_audit(supervisor, "policy", g_steal_pointer(&change));
-    return TRUE;
+        supervisor_audit(supervisor, "policy", json_incref(change));
+    return json_object_size(change) > 1;
 }
 
 static gboolean record_policy(Supervisor *supervisor, GError **error)

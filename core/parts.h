@@ -15,6 +15,9 @@ extern const SupervisorPart part_packages;
 extern const SupervisorPart part_shares;
 extern const SupervisorPart part_disk_space;
 extern const SupervisorPart part_ports;
+extern const SupervisorPart part_secrets;
+extern const SupervisorPart part_keys;
+extern const SupervisorPart part_git_config;
 extern const SupervisorPart part_audit;
 extern const SupervisorPart part_idle;
 

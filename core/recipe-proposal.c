@@ -45,8 +45,7 @@ static const char *const node_releases[][2] = {
 static char *read_project_file(const char *folder, const char *name)
 {
     g_autofree char *path = g_build_filename(folder, name, NULL);
-    return g_file_test(path, G_FILE_TEST_IS_SYMLINK) ? NULL
-                                                     : file_read(path, FILE_LIMIT, NULL, NULL);
+    return file_read_unless_link(path, FILE_LIMIT, NULL);
 }
 
 static char *find_version(const char *text, const char *pattern)

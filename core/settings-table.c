@@ -3,6 +3,7 @@
 #include "core/recipe.h"
 #include "images/base/image.h"
 
+#include "core/keys.h"
 #include "core/network.h"
 #include "core/ports.h"
 #include "gateway/packages-feed.h"
@@ -88,6 +89,11 @@ const Setting settings_table[] = {
      .is_withheld = TRUE},
     {"ports.from-host", SETTING_LIST, "",
      "Ports of the host on the guest's loopback, as HOST[:GUEST]", .check = ports_check},
+
+    {"ssh.sign", SETTING_TEXT, "", "The public key with which your agent signs the guest's commits",
+     .check = keys_check, .is_withheld = TRUE},
+    {"ssh.forward", SETTING_TEXT, "", "The public key with which the guest may log in",
+     .check = keys_check, .is_withheld = TRUE},
 
     {0},
 };

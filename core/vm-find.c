@@ -137,6 +137,21 @@ static char *mapped_path(json_t *record, const char *path)
     return best;
 }
 
+char *vm_share_around(const Vm *vm, const char *path)
+{
+    char *best = NULL;
+    gsize index;
+    json_t *share;
+    json_array_foreach (json_object_get(vm->record, "shares"), index, share) {
+        g_autofree char *top = json_member_dup_bytes(share, "path");
+        if (top && path_is_within(path, top) && (!best || strlen(top) > strlen(best))) {
+            g_free(best);
+            best = g_steal_pointer(&top);
+        }
+    }
+    return best;
+}
+
 char *vm_guest_path(const Vm *vm, const char *path)
 {
     return mapped_path(vm->record, path);

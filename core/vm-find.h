@@ -23,6 +23,9 @@ Vm *vm_ensure(const VmTarget *target, User *user, GError **error);
  * be NULL. Outside a repository it sees a folder only if that has a VM, or if the user agrees. */
 Vm *vm_create_throwaway(const VmTarget *target, const char *image, User *user, GError **error);
 
+/* The host's path of the innermost share that holds @path, or NULL. The caller owns the result. */
+char *vm_share_around(const Vm *vm, const char *path);
+
 /* Where the guest sees the host's @path, or NULL if it does not. The caller owns the result. */
 char *vm_guest_path(const Vm *vm, const char *path);
 

@@ -2,6 +2,7 @@
 
 #include "guest/boot.h"
 #include "guest/git-sync.h"
+#include "guest/key-agent.h"
 #include "guest/ports.h"
 #include "guest/runner.h"
 #include "guest/support.h"
@@ -26,6 +27,8 @@ static const struct {
     {WIRE_RUN_SKIPPED_SCRIPTS, applet_run_skipped_scripts},
     {"port-connect", applet_port_connect},
     {"port-listen", applet_port_listen},
+    {"key-agent", applet_key_agent},
+    {"-Y", applet_git_signer},
 };
 
 /* The best shell that the image has. It is no login shell, since /etc/profile resets PATH. */

@@ -8,10 +8,12 @@ extern const Verb verbs_doctor[];
 extern const Verb verbs_files[];
 extern const Verb verbs_git[];
 extern const Verb verbs_images[];
+extern const Verb verbs_keys[];
 extern const Verb verbs_life[];
 extern const Verb verbs_network[];
 extern const Verb verbs_packages[];
 extern const Verb verbs_ports[];
+extern const Verb verbs_secrets[];
 extern const Verb verbs_settings[];
 extern const Verb verbs_time[];
 
@@ -28,6 +30,8 @@ const VerbArea verb_areas[] = {
     {"Network", verbs_network},
     {"Network", verbs_audit},
     {"Network", verbs_ports},
+    {"Network", verbs_secrets},
+    {"Network", verbs_keys},
     {"Packages", verbs_packages},
     {"Images", verbs_images},
     {"Time", verbs_time},
