@@ -2,9 +2,9 @@
 
 `git status` in a clean repository of small files, a hundred to a folder, timed from the host. Plain
 virtiofs is the stock VM with the host's own virtiofsd; the guest's own disk is an ext4 disk of that
-VM. Both start from the host's index, so neither hashes a file. virtiofsd holds a descriptor for each
-file that the guest remembers, so it runs with `cache=auto` where the descriptor limit allows that,
-and with `cache=none` for the larger tree.
+VM. Both start from the host's index, so neither hashes a file. virtiofsd holds a descriptor for
+each file that the guest remembers, so it runs with `cache=auto` where the descriptor limit allows
+that, and with `cache=none` for the larger tree.
 """
 
 import resource
@@ -43,7 +43,9 @@ def stock_virtiofsd(folder: Path, socket_path: Path, cached: bool) -> Iterator[N
     with socket.create_server(str(socket_path), family=socket.AF_UNIX) as listener:
         socket_path.chmod(0o666)
         fd = listener.fileno()
-        server = subprocess.Popen([*command, f"--fd={fd}"], pass_fds=[fd], stderr=subprocess.DEVNULL)
+        server = subprocess.Popen(
+            [*command, f"--fd={fd}"], pass_fds=[fd], stderr=subprocess.DEVNULL
+        )
     try:
         yield
     finally:

@@ -40,6 +40,18 @@ bool git_refs_put_file(const char *path, const void *bytes, size_t length)
     return rename(GIT_REFS_TEMPORARY, path) == 0;
 }
 
+bool git_refs_same(const char *one, const char *other)
+{
+    return one && other ? strcmp(one, other) == 0 : one == other;
+}
+
+bool git_refs_has(const char *folder, const char *name)
+{
+    scoped_memory char *path = guest_format("%s/%s", folder, name);
+    struct stat status;
+    return stat(path, &status) == 0 && (status.st_size > 0 || S_ISDIR(status.st_mode));
+}
+
 char *git_refs_first_line(const char *path)
 {
     scoped_memory char *text = guest_read_file(path);

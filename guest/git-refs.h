@@ -12,6 +12,11 @@
 /* Replaces the file atomically, making the folders above it. */
 bool git_refs_put_file(const char *path, const void *bytes, size_t length);
 
+bool git_refs_same(const char *one, const char *other);
+
+/* Whether @folder has a folder or file @name. An empty file, as a power cut leaves, is none. */
+bool git_refs_has(const char *folder, const char *name);
+
 /* NULL if the file is missing or its first line empty. */
 char *git_refs_first_line(const char *path);
 

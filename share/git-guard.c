@@ -28,6 +28,11 @@ gboolean git_next_change(const GString *output, gsize *offset, GitChange *change
     return FALSE;
 }
 
+char *git_version_name(guint mode, const char *id)
+{
+    return g_strconcat(mode == GIT_MODE_LINK ? "link-" : "", id, NULL);
+}
+
 GString *git_list_changes(const GitRepo *repo, const char *const *commits, GError **error)
 {
     g_autofree char *joined = g_strjoinv("\n", (char **)commits);
@@ -169,8 +174,9 @@ static void note_versions(const GitTree *tree, const GString *log, json_t *versi
         /* An ID of zeros stands for a version without the file. */
         g_autofree char *escaped = g_strescape(path, NULL);
         for (int i = change.old_mode ? 0 : 1; i < 2; i++) {
-            g_autofree char *key =
-                g_strconcat(i ? change.new_id : change.old_id, " ", escaped, NULL);
+            g_autofree char *version = i ? git_version_name(change.new_mode, change.new_id)
+                                         : git_version_name(change.old_mode, change.old_id);
+            g_autofree char *key = g_strconcat(version, " ", escaped, NULL);
             json_object_set_new(versions, key, json_true());
         }
     }

@@ -26,5 +26,8 @@ typedef struct {
 /* Steps through @output, from *@offset = 0. */
 gboolean git_next_change(const GString *output, gsize *offset, GitChange *change);
 
+/* The value of a SHARE_RULE_APPROVED. The same bytes mean something else as a link's target. */
+char *git_version_name(guint mode, const char *id);
+
 /* What the listed commits change, each against all its parents. */
 GString *git_list_changes(const GitRepo *repo, const char *const *commits, GError **error);

@@ -60,10 +60,12 @@ static gboolean check_drops_only_own(const GitRound *round, const Change *change
     return dropped != NULL;
 }
 
-static gboolean is_approved(const ShareRules *rules, const char *path, const char *id)
+static gboolean is_approved(const ShareRules *rules, const char *path, const GitChange *change)
 {
-    const GPtrArray *ids = share_rules_approved(rules, path);
-    return ids && g_ptr_array_find_with_equal_func((GPtrArray *)ids, id, g_str_equal, NULL);
+    const GPtrArray *versions = share_rules_approved(rules, path);
+    g_autofree char *version = git_version_name(change->new_mode, change->new_id);
+    return versions &&
+           g_ptr_array_find_with_equal_func((GPtrArray *)versions, version, g_str_equal, NULL);
 }
 
 /* A folder with a HEAD can be a bare repository, whose config git obeys on entering it. */
@@ -87,12 +89,10 @@ static gboolean check_path(const GitTree *tree, const GitChange *change, GError 
                       class == SHARE_PATH_GUEST_ONLY ? "guest-only" : "hidden");
     if (builds_git_folder(tree, change))
         return refuse(reason, "a commit changes %s, which can make a git folder", change->path);
-    /* A link in place of a protected file's folder would let any file stand in for it. The same
-     * bytes mean something else as a link's target. */
-    gboolean is_link = change->new_mode == GIT_MODE_LINK;
-    if (class == SHARE_PATH_PROTECTED
-            ? is_link || !is_approved(rules, path, change->new_id)
-            : is_link && share_rules_lead_to(rules, SHARE_RULE_PROTECT, path))
+    /* A link in place of a protected file's folder would let any file stand in for it. */
+    if (class == SHARE_PATH_PROTECTED ? !is_approved(rules, path, change)
+                                      : change->new_mode == GIT_MODE_LINK &&
+                                            share_rules_lead_to(rules, SHARE_RULE_PROTECT, path))
         return refuse(reason, "a commit changes %s, which is protected", change->path);
     return TRUE;
 }

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define FILE_LIMIT (16 << 20)
+#define OFFERED_INDEX_LIMIT (2 << 20)
 #define INDEX_LIMIT ((gsize)1 << 30)
 
 /* The guest's own config, which it may change. Automatic gc is off because it would walk all the
@@ -124,7 +125,8 @@ static void add_common_files(GitRound *round, const GArray *settings, GString *o
 
 /* The host's index with HEAD's content. The share shows the host's inode numbers and times, so
  * its entries hold in the guest, whose first "git status" then reads no file. */
-static gboolean add_index(const GitTree *tree, const char *commit, GString *orders, GError **error)
+static gboolean add_index(const GitTree *tree, const char *commit, const char *old_tree,
+                          GString *orders, GError **error)
 {
     g_autofree char *folder = g_dir_make_tmp("vmctl-index-XXXXXX", error);
     if (!folder)
@@ -145,10 +147,26 @@ static gboolean add_index(const GitTree *tree, const char *commit, GString *orde
     folder_remove_tree(folder, NULL);
     if (!bytes)
         return FALSE;
-    g_string_append_printf(orders, "index %s %zu %s %jd\n", tree->name, length, commit,
-                           (intmax_t)status.st_mtime);
+    g_string_append_printf(orders, "index %s %zu %s %jd %s\n", tree->name, length, commit,
+                           (intmax_t)status.st_mtime, old_tree);
     g_string_append_len(orders, bytes, (gssize)length);
     return TRUE;
+}
+
+/* Starting git in the guest takes longer than sending an index of modest size. */
+static void offer_index(const GitRound *round, const GitTree *tree, const char *commit,
+                        GString *orders)
+{
+    GitTable *base = round->state->base;
+    const char *old = git_table_resolve(base, git_table_get(base, tree->head_key));
+    g_autofree char *path = g_build_filename(tree->repo->git_dir, "index", NULL);
+    if (round->report || !old || git_same(old, commit) ||
+        path_disk_usage(path) > OFFERED_INDEX_LIMIT)
+        return;
+    g_autofree char *name = g_strconcat(old, "^{tree}", NULL);
+    g_autofree char *old_tree = git_ask(tree->repo, GIT_ARGS("rev-parse", "--verify", name), NULL);
+    if (old_tree)
+        add_index(tree, commit, old_tree, orders, NULL);
 }
 
 static gboolean add_tree(GitRound *round, const GitTree *tree, GString *orders, GString *indexes,
@@ -179,7 +197,12 @@ static gboolean add_tree(GitRound *round, const GitTree *tree, GString *orders, 
     const char *commit = git_table_resolve(round->host, head);
     gboolean lacks_index =
         round->report ? g_hash_table_contains(round->report->unindexed, tree->name) : is_new;
-    return !tree->share || !commit || !lacks_index || add_index(tree, commit, indexes, error);
+    if (!tree->share || !commit)
+        return TRUE;
+    if (lacks_index)
+        return add_index(tree, commit, "", indexes, error);
+    offer_index(round, tree, commit, orders);
+    return TRUE;
 }
 
 static void add_moves(GitRound *round, GString *orders)

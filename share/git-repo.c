@@ -168,13 +168,28 @@ GStrv git_repo_submodule_paths(const GitRepo *repo)
     return read_values(repo->worktree, ".gitmodules", "path");
 }
 
+/* The submodules that the user has set up, which a guest cannot change as it can .gitmodules. */
+static GStrv configured_submodules(const GitRepo *repo)
+{
+    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+    g_auto(GStrv) lines = read_lines(repo->common_dir, "config");
+    for (char **line = lines; *line; line++) {
+        if (!g_str_has_prefix(g_strstrip(*line), "[submodule \"") || !g_str_has_suffix(*line, "]"))
+            continue;
+        *strrchr(*line, ']') = '\0';
+        g_autofree char *name = unquote(strchr(*line, '"'));
+        g_strv_builder_add(names, name);
+    }
+    return g_strv_builder_end(names);
+}
+
 static gboolean is_submodule_of(const GitRepo *inner, const GitRepo *outer)
 {
     g_autofree char *modules = g_build_filename(outer->git_dir, "modules", NULL);
     if (path_is_within(inner->git_dir, modules))
         return TRUE;
-    g_auto(GStrv) paths = git_repo_submodule_paths(outer);
-    return g_strv_contains((const char *const *)paths,
+    g_auto(GStrv) names = configured_submodules(outer);
+    return g_strv_contains((const char *const *)names,
                            inner->worktree + strlen(outer->worktree) + 1);
 }
 
@@ -228,18 +243,31 @@ GPtrArray *git_repo_worktrees(const GitRepo *repo)
     return list;
 }
 
+static void add_submodule(GPtrArray *list, GHashTable *seen, const GitRepo *outer, const char *base,
+                          const char *path)
+{
+    char *folder = resolve(base, path);
+    if (!folder || !g_hash_table_add(seen, folder) || g_str_equal(folder, outer->worktree) ||
+        !path_is_within(folder, outer->worktree))
+        return;
+    g_autoptr(GitRepo) inner = git_repo_open(folder, NULL);
+    if (inner && is_submodule_of(inner, outer))
+        g_ptr_array_add(list, g_steal_pointer(&inner));
+}
+
 static void add_submodules(GPtrArray *list, const GitRepo *repo)
 {
-    g_auto(GStrv) paths = git_repo_submodule_paths(repo);
-    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
-    for (char **path = paths; *path; path++) {
-        g_autofree char *folder = g_strconcat(repo->worktree, "/", *path, NULL);
-        g_autoptr(GitRepo) module =
-            g_hash_table_add(seen, *path) ? git_repo_open(folder, NULL) : NULL;
-        /* A guest may have written .gitmodules, and a link or ".." would lead out of the tree. */
-        if (module && g_str_equal(module->worktree, folder))
-            g_ptr_array_add(list, g_steal_pointer(&module));
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, free, NULL);
+    g_auto(GStrv) names = configured_submodules(repo);
+    for (char **name = names; *name; name++) {
+        g_autofree char *git_dir = g_build_filename(repo->git_dir, "modules", *name, NULL);
+        g_auto(GStrv) places = read_values(git_dir, "config", "worktree");
+        add_submodule(list, seen, repo, places[0] ? git_dir : repo->worktree,
+                      places[0] ? places[0] : *name);
     }
+    g_auto(GStrv) paths = git_repo_submodule_paths(repo);
+    for (char **path = paths; *path; path++)
+        add_submodule(list, seen, repo, repo->worktree, *path);
 }
 
 GPtrArray *git_repo_submodules(const GitRepo *repo)

@@ -25,6 +25,7 @@ libvmctl_a_SOURCES += \
 	wire/git-sync.h
 
 guest_vmctl_guest_SOURCES += \
+	guest/git-index.c guest/git-index.h \
 	guest/git-refs.c guest/git-refs.h \
 	guest/git-sync.c guest/git-sync.h \
 	guest/git-watch.c guest/git-watch.h

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 
 import pytest
@@ -276,7 +277,7 @@ def test_interleaved_operations_lose_no_commit(home, project):
     chance = random.Random(seed)
     it = home.project()
     project.vmctl("mount", "add", it.path)
-    made = set()
+    made = {}
     for step in range(int(os.environ.get("VMCTL_TEST_STEPS", "25"))):
         script = f"cd '{it.path}'; {random_operation(chance, f'guest{step}')}"
         argv = sealed.VMCTL, "exec", "--", "sh", "-c", script
@@ -285,9 +286,13 @@ def test_interleaved_operations_lose_no_commit(home, project):
         ) as guest:
             if chance.random() < 0.5:
                 guest.wait()
-            printed = host(it, random_operation(chance, f"host{step}"), check=False)
+            operation = random_operation(chance, f"host{step}")
+            # The host may drop its own last commit before any command has shown it to the VM.
+            if re.search("--amend|reset|branch -qD", operation):
+                made.pop(f"host{step - 1}", None)
+            printed = host(it, operation, check=False)
             printed += guest.stdout.read()
-        made |= {line.split("]")[0].split()[-1] for line in printed.splitlines() if line[0] == "["}
+        made |= {name: id for id, name in re.findall(r"(\w+)\] (\w+)$", printed, re.MULTILINE)}
         if chance.random() < 0.4:
             for entry in project.json("review")["pending"]:
                 if entry["state"] == "waiting":
@@ -303,7 +308,7 @@ def test_interleaved_operations_lose_no_commit(home, project):
         it, refs
     )
     host(it, "git reflog expire --expire=now --all; git gc -q --prune=now; git fsck --no-dangling")
-    reachable = it.git("rev-list", "--all").split()
+    reachable = "\n" + it.git("rev-list", "--all")
     assert len(made) > 10
-    assert [id for id in made if not any(full.startswith(id) for full in reachable)] == []
+    assert [name for name, id in made.items() if f"\n{id}" not in reachable] == [], f"seed {seed}"
     project.vmctl("mount", "rm", it.path)

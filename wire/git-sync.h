@@ -10,7 +10,9 @@
  *   generation OLD NEW           first; the rest is skipped unless the folder's generation is OLD
  *   file PATH SIZE               SIZE bytes follow
  *   default PATH SIZE            the same, unless the file exists
- *   index WORKTREE SIZE COMMIT MTIME   the same, if it has none and its HEAD is COMMIT
+ *   index WORKTREE SIZE COMMIT MTIME [TREE]
+ *                                the same, if its HEAD is COMMIT; a later move to COMMIT may also
+ *                                use it, in place of an index that holds exactly TREE
  *   move KEY OLD NEW             if KEY is still OLD; the indexes that depend on it follow
  *   folder PATH
  *   forget PATH                  removes it, with all that it holds

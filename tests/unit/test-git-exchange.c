@@ -157,6 +157,16 @@ static void test_staged_work(void)
     RUN("h reset -q");
     exchange_and_agree();
 
+    RUN("echo staged > theirs; g add theirs; commit h unrelated");
+    exchange();
+    CHECK("g status -s; g rm -qf theirs; g write-tree > /dev/null", "A  theirs");
+    /* With nothing staged the guest takes the host's index, which knows the new file's size. */
+    RUN("commit h fresh content");
+    exchange_and_agree();
+    RUN("commit h fresher content");
+    exchange();
+    CHECK("g ls-files --debug fresher | grep -o 'size: [0-9]*'", "size: 8");
+
     RUN("echo staged >> other; g add other; commit h other edited");
     exchange_and_agree();
     g_assert_true(json_member_bool(result, "stashed"));

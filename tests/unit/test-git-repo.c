@@ -52,10 +52,13 @@ static void test_layouts(void)
     g_assert_cmpuint(worktrees->len, ==, 3);
     g_assert_cmpstr(below_scratch(((GitRepo *)worktrees->pdata[0])->worktree), ==, "main");
 
-    sh("cd main; ln -s ../of-bare link; printf 'path = link\\npath = ../of-bare\\n' >> "
+    /* A guest's .gitmodules neither adds a repository nor takes one away. */
+    sh("cd main; ln -s ../of-bare link; printf 'path = %s\\n' link ../of-bare nested > "
        ".gitmodules");
+    assert_found("main/nested", "main/nested", "main/nested/.git");
     g_autoptr(GPtrArray) submodules = git_repo_submodules(worktrees->pdata[0]);
     g_assert_cmpuint(submodules->len, ==, 1);
+    g_assert_cmpstr(below_scratch(((GitRepo *)submodules->pdata[0])->worktree), ==, "main/lib/a b");
     scratch_leave();
 }
 
