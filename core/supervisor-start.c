@@ -108,7 +108,8 @@ static gboolean set_up_guest(Supervisor *supervisor, GError **error)
 gboolean supervisor_start(Supervisor *supervisor, const char *saved, Progress *progress,
                           GError **error)
 {
-    if ((saved && !open_saved(supervisor, saved, error)) || !supervisor_configure(supervisor, error))
+    if ((saved && !open_saved(supervisor, saved, error)) ||
+        !supervisor_configure(supervisor, error))
         return FALSE;
     g_autofree char *image =
         saved ? g_build_filename(supervisor->woken_from, SAVED_MEMORY, NULL) : NULL;

@@ -203,11 +203,12 @@ gboolean supervisor_resume(Supervisor *supervisor, GError **error)
 static void write_log(const char *domain, GLogLevelFlags level, const char *message, gpointer log)
 {
     static GMutex mutex;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
     g_autoptr(GDateTime) now = g_date_time_new_now_utc();
     g_autofree char *time = g_date_time_format_iso8601(now);
     g_autofree char *line = g_strdup_printf("%s %s\n", time, message);
+    g_mutex_lock(&mutex);
     bounded_log_write(log, line, strlen(line));
+    g_mutex_unlock(&mutex);
 }
 
 /* Under systemd we inherit the manager's environment, but proxies, mirrors and the state folder

@@ -4,9 +4,9 @@
 #include "common/process.h"
 #include "common/text.h"
 #include "core/builder.h"
+#include "core/machine-args.h"
 #include "core/recipe-proposal.h"
 #include "core/recipe.h"
-#include "core/machine-args.h"
 #include "images/base/kernel.h"
 #include "images/delta/disk.h"
 

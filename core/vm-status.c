@@ -3,8 +3,8 @@
 #include "common/files.h"
 #include "core/bounded-log.h"
 #include "core/machine-args.h"
-#include "core/upgrade.h"
 #include "core/saved.h"
+#include "core/upgrade.h"
 #include "core/vm-control.h"
 #include "core/vm-disks.h"
 

@@ -1,0 +1,98 @@
+"""Forks, snapshots and hibernation.
+
+The VM runs a Node web server, which holds a file open in the share. A fork or a wake is timed to
+the end of a command in the VM that results. The pause is how long the guest's processors were
+stopped, as the supervisor measures it. The idle figures count every host process of the VM, as
+under "Idle VMs".
+"""
+
+import itertools
+import time
+from pathlib import Path
+
+from bench_idle import family, settled_memory
+from framework import BYTES, Bench, Way, time_call, time_vmctl
+from home import Folder, wait_for
+from stock import StockVm
+
+SERVER = "fs.openSync('README'); http.createServer((_, r) => r.end('up')).listen(3000)"
+ANSWERS = "curl -s localhost:3000"
+IDLE_SECONDS = 10
+names = (f"fork-{number}" for number in itertools.count())
+
+
+def serving(bench: Bench, memory: str) -> Folder:
+    project: Folder = bench.home.project()
+    project.vmctl("config", "set", "vm.memory", memory)
+    project.vmctl("exec", "--detach", "--", "node", "-e", SERVER)
+    wait_for(lambda: project.guest(ANSWERS, check=False).stdout == "up")
+    return project
+
+
+def fork(project: Folder) -> float:
+    name = next(names)
+    seconds = time_vmctl(project, "fork", name)
+    seconds += time_vmctl(project, "--vm", name, "exec", "--", "cat", "README", expect="hello")
+    project.vmctl("--vm", name, "rm", "--force")
+    return seconds
+
+
+def wake(project: Folder) -> float:
+    project.vmctl("hibernate")
+    return time_vmctl(project, "exec", "--", "cat", "README", expect="hello")
+
+
+def pause(project: Folder) -> float:
+    saved = project.json("snapshot", "save")
+    project.vmctl("snapshot", "rm", saved["name"])
+    return float(saved["paused_seconds"])
+
+
+def processor_seconds_each_second(pid: int) -> float:
+    def used() -> float:
+        threads = (path for process in family(pid) for path in process.glob("task/*/schedstat"))
+        return sum(int(Path(path).read_text().split()[0]) for path in threads) / 1e9
+
+    before = used()
+    elapsed = time_call(lambda: time.sleep(IDLE_SECONDS))
+    return (used() - before) / elapsed
+
+
+def run(bench: Bench) -> None:
+    def stock() -> float:
+        with StockVm(bench.home) as booted:
+            return booted.boot_seconds
+
+    usual = serving(bench, "4G")
+    supervisor = usual.json("status")["pids"]["supervisor"]
+    server = f'touch README; node -e "{SERVER}" >/dev/null 2>&1 & until {ANSWERS}; do sleep 1; done'
+    with StockVm(bench.home) as other:
+        bench.home.run(*other.ssh(server))
+        bench.compare(
+            "Memory while idle",
+            Way("vmctl", lambda: settled_memory(supervisor)),
+            Way("the stock VM", lambda: settled_memory(other.process.pid), target=4),
+            unit=BYTES,
+            runs=1,
+            warm_up=False,
+        )
+    idle = Way("vmctl", lambda: processor_seconds_each_second(supervisor), target=0.01)
+    bench.compare("Processor time in each idle second", idle, runs=1, warm_up=False)
+
+    large = serving(bench, "16G")
+    bench.compare(
+        "To a running copy",
+        [
+            Way("`vmctl fork`", lambda: fork(usual)),
+            Way("waking", lambda: wake(usual)),
+            Way("`vmctl fork` at 16G", lambda: fork(large)),
+            Way("waking at 16G", lambda: wake(large)),
+        ],
+        Way("booting the stock VM", stock, target=20, runs=1),
+        runs=4,
+    )
+    bench.compare(
+        "The guest's pause for a snapshot",
+        [Way("at 4G", lambda: pause(usual), 0.3), Way("at 16G", lambda: pause(large), 0.3)],
+        runs=4,
+    )
