@@ -21,6 +21,9 @@ libvmctl_a_SOURCES += \
 	core/parts.c core/parts.h \
 	core/recipe-proposal.c core/recipe-proposal.h \
 	core/recipe.c core/recipe.h \
+	core/sandbox-pool.c core/sandbox-pool.h \
+	core/sandbox-spec.c core/sandbox-spec.h \
+	core/sandbox.c core/sandbox.h \
 	core/settings-file.c core/settings-file.h \
 	core/settings-table.c \
 	core/settings.c core/settings.h \
@@ -29,6 +32,7 @@ libvmctl_a_SOURCES += \
 	core/shares.h \
 	core/shareable.c core/shareable.h \
 	core/storage.c core/storage.h \
+	core/ssh.c core/ssh.h \
 	core/supervisor-commands.c \
 	core/supervisor-control.c \
 	core/supervisor-start.c \
@@ -44,8 +48,10 @@ libvmctl_a_SOURCES += \
 	core/vm-control.c core/vm-control.h \
 	core/vm-disks.c core/vm-disks.h \
 	core/vm-exec.c core/vm-exec.h \
+	core/vm-files.c core/vm-files.h \
 	core/vm-find.c core/vm-find.h \
 	core/vm-life.c core/vm-life.h \
+	core/vm-process.c core/vm-process.h \
 	core/vm-remove.c core/vm-remove.h \
 	core/vm-status.c core/vm-status.h \
 	core/vm.c core/vm.h \

@@ -68,7 +68,7 @@ json_t *vm_commands(const Vm *vm, GError **error)
     return vm_is_alive(vm) ? vm_call(vm, "commands", NULL, error) : json_array();
 }
 
-int signal_from_name(const char *name)
+static int parse_signal(const char *name)
 {
     gint64 number;
     if (g_ascii_string_to_signed(name, 10, 1, NSIG - 1, &number, NULL))
@@ -83,13 +83,20 @@ int signal_from_name(const char *name)
     return 0;
 }
 
+int signal_from_name(const char *name, GError **error)
+{
+    int number = parse_signal(name);
+    if (!number)
+        error_set(error, VMCTL_ERROR_INVALID, "'%s' is not a signal; 'kill -l' lists them", name);
+    return number;
+}
+
 gboolean vm_signal_command(const Vm *vm, const char *id, const char *signal_name, GError **error)
 {
     gint64 number;
-    int signal_number = signal_from_name(signal_name);
+    int signal_number = signal_from_name(signal_name, error);
     if (!signal_number)
-        return error_set(error, VMCTL_ERROR_INVALID, "'%s' is not a signal; 'kill -l' lists them",
-                         signal_name);
+        return FALSE;
     if (!g_ascii_string_to_signed(id, 10, 1, G_MAXUINT32, &number, NULL))
         return error_set(error, VMCTL_ERROR_INVALID,
                          "'%s' is not a command's number; 'vmctl ps' lists them", id);

@@ -21,7 +21,7 @@ int vm_run_throwaway(const VmTarget *target, const char *image, const WireComman
 json_t *vm_commands(const Vm *vm, GError **error);
 
 /* Takes what vm_signal_command() does. 0 if it is no signal. */
-int signal_from_name(const char *name);
+int signal_from_name(const char *name, GError **error);
 
 /* @signal_name is like "TERM", "sigint" or "9". It goes to the command's process group. */
 gboolean vm_signal_command(const Vm *vm, const char *id, const char *signal_name, GError **error);

@@ -23,5 +23,10 @@ const RuleSet rule_sets[] = {
     {"go", "downloads of Go modules and toolchains",
      RULES("GET proxy.golang.org", "GET sum.golang.org", "GET go.dev/dl", "GET dl.google.com/go",
            "GET storage.googleapis.com/proxy-golang-org-prod")},
+    {"vscode", "downloads of VS Code's remote server and of its extensions",
+     RULES("GET update.code.visualstudio.com", "GET vscode.download.prss.microsoft.com",
+           "GET marketplace.visualstudio.com",
+           "POST marketplace.visualstudio.com/_apis/public/gallery/extensionquery",
+           "GET *.gallery.vsassets.io", "GET *.gallerycdn.vsassets.io")},
     {NULL, NULL, NULL},
 };

@@ -7,6 +7,7 @@ guest_vmctl_guest_SOURCES = \
 	guest/applets.c guest/applets.h \
 	guest/boot.c guest/boot.h \
 	guest/copy.c $(ARCHIVE_FILES) \
+	guest/file-access.c guest/file-access.h \
 	guest/identity.c guest/identity.h \
 	guest/init-system.c guest/init-system.h \
 	guest/reclaim.c guest/reclaim.h \
@@ -20,4 +21,5 @@ guest_vmctl_guest_SOURCES = \
 	guest/share-replay.c \
 	guest/share-trap.c guest/share-trap.h \
 	guest/spawn.c guest/spawn.h \
+	guest/sshd.c guest/sshd.h \
 	guest/support.c guest/support.h

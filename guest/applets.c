@@ -1,10 +1,12 @@
 #include "guest/applets.h"
 
 #include "guest/boot.h"
+#include "guest/file-access.h"
 #include "guest/git-sync.h"
 #include "guest/key-agent.h"
 #include "guest/ports.h"
 #include "guest/runner.h"
+#include "guest/sshd.h"
 #include "guest/support.h"
 #include "wire/install-scripts.h"
 #include "wire/protocol.h"
@@ -22,6 +24,10 @@ static const struct {
     {"unpack", applet_unpack},
     {"share-replay", applet_share_replay},
     {"shell", applet_shell},
+    {"list-files", applet_list_files},
+    {"read-file", applet_read_file},
+    {"write-file", applet_write_file},
+    {"sshd", applet_sshd},
     {"await-systemd", applet_await_systemd},
     {WIRE_CONFIGURE_PNPM, applet_configure_pnpm},
     {WIRE_RUN_SKIPPED_SCRIPTS, applet_run_skipped_scripts},

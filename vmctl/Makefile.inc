@@ -13,5 +13,6 @@ vmctl_vmctl_SOURCES += \
 	vmctl/verbs-life.c \
 	vmctl/verbs-packages.c \
 	vmctl/verbs-settings.c \
+	vmctl/verbs-tools.c \
 	vmctl/verbs.c
 vmctl_vmctl_SOURCES += vmctl/verbs-network.c

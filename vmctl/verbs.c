@@ -16,6 +16,7 @@ extern const Verb verbs_ports[];
 extern const Verb verbs_secrets[];
 extern const Verb verbs_settings[];
 extern const Verb verbs_time[];
+extern const Verb verbs_tools[];
 
 /* In the order of the help. */
 const VerbArea verb_areas[] = {
@@ -35,5 +36,6 @@ const VerbArea verb_areas[] = {
     {"Packages", verbs_packages},
     {"Images", verbs_images},
     {"Time", verbs_time},
+    {"Others' tools", verbs_tools},
     {0},
 };
