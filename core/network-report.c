@@ -134,6 +134,14 @@ static json_t *list_notes(const Policy *policy, const Target *target, const Rule
     return notes;
 }
 
+/* What the registry guard refuses whichever package is meant. */
+static gboolean writes_to_registry(const Policy *policy, const Target *target, const Rule *rule)
+{
+    return policy_is_registry(policy, target->host, target->port) && !rule_selects_requests(rule) &&
+           !g_str_equal(target->method, "GET") && !g_str_equal(target->method, "HEAD") &&
+           !(g_str_equal(target->method, "POST") && strstr(target->path, "/-/npm/v1/security/"));
+}
+
 static json_t *explain(const json_t *state, const Policy *policy, const Target *target)
 {
     Address address;
@@ -141,6 +149,8 @@ static json_t *explain(const json_t *state, const Policy *policy, const Target *
     g_autoptr(Denial) denial = policy_denial(policy, target);
     if (!denial && address_parse(target->host, &address))
         denial = policy_address_denial(policy, target, &address, address_classify(&address));
+    if (!denial && rule && writes_to_registry(policy, target, rule))
+        denial = denial_new(NULL, "a registry serves only downloads");
     g_autofree char *what = network_describe_target(target);
     json_t *report = json_pack("{ss ss* sb s[]}", "target", what, "rule", rule ? rule->text : NULL,
                                "opened", FALSE, "notes");
@@ -176,7 +186,7 @@ json_t *network_test(const Vm *vm, const char *method, const char *place, GError
     if (!policy)
         return NULL;
     Target target = {.host = host, .port = port};
-    if (policy_judges_requests(policy, host, port)) {
+    if (policy_judges_requests(policy, host, port) || policy_is_registry(policy, host, port)) {
         target.method = upper;
         target.path = path ? path : "/";
     }

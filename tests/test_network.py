@@ -32,7 +32,10 @@ def project(home, internet):
     home.env["PATH"] += f":{notifier.parent}"
     made = home.project()
     made.vmctl("up")
-    return made
+    yield made
+    # One test kills the gateway. Any other death could have passed for a refusal.
+    log = (home.state / "vms" / made.json("status")["id"] / "supervisor.log").read_text()
+    assert log.count("starting it again") == log.count("killed by SIGKILL") <= 1, log
 
 
 @pytest.fixture(scope="module")
@@ -404,6 +407,8 @@ def test_net_test_explains_without_traffic(project, internet, net):
     assert net("test", "POST", "github.com/a/b/git-receive-pack", check=False).returncode == 2
     assert "vmctl net allow github.com:22" in net("test", "github.com:22", check=False).stdout
     assert project.json("net", "test", "explained.test")["opened"] is False
+    assert net("test", "https://mirror.test/npm/a").returncode == 0
+    assert net("test", "PUT", "https://mirror.test/npm/a", check=False).returncode == 1
     assert "explained.test" not in internet.dns.names
     for bad in ("a b c", "a.test:0", "ftp://a.test", "@nothing", "a.test/../b", "a.test;b.test"):
         assert "not a network rule" in net("allow", "slip.test", bad, check=False).stderr
