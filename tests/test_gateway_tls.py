@@ -15,6 +15,7 @@ import pytest
 
 import mocks
 from guest_client import GuestClient
+from home import wait_for
 
 VALUE = "sk-real/value+0123456789"
 MASK = "*" * len(VALUE)
@@ -266,3 +267,25 @@ def test_behind_a_company_proxy(home, internet):
         "CONNECT plain.test:443",
         "GET http://plain.test/a",
     ]
+
+
+NODE_CANCELLING = r"""
+const http2 = require('http2'), { once } = require('events');
+(async () => {
+  const web = http2.connect('https://api.test');
+  for (let round = 0; round < 30; round++) {
+    const download = web.request({ ':path': '/bytes/999999999' }).on('error', () => {});
+    const upload = web.request({ ':method': 'PUT' }).on('error', () => {});
+    upload.write('never finished');
+    if (round % 2) await once(download, 'data');
+    for (const stream of [download, upload]) stream.destroy(new Error());
+  }
+  console.log((await once(web.request({ ':path': '/' }), 'response'))[0][':status']);
+  process.exit();
+})();
+"""
+
+
+def test_abandoned_requests_leave_nothing_behind(project, api):
+    assert project.vmctl("exec", "--", "node", "-e", NODE_CANCELLING).stdout == "200\n"
+    wait_for(lambda: not project.json("status")["network"]["busy"])
