@@ -128,6 +128,8 @@ static Vm *create_child(const Fork *fork, json_t *captured, GError **error)
     json_t *record = json_deep_copy(fork->parent->record);
     for (gsize i = 0; i < G_N_ELEMENTS(uninherited); i++)
         json_object_del(record, uninherited[i]);
+    settings_withhold(json_object_get(record, "trusted"), json_object_get(record, "settings"),
+                      TRUE);
     g_autofree char *generation = text_random_hex(8);
     json_object_update_new(record, json_pack("{ss* ss sO sb ss}", "name", fork->name, "forked_from",
                                              vm_name(fork->parent), "disks",

@@ -15,8 +15,8 @@
 #define TIED_COMMANDS_LIMIT 16
 
 /* Kinds that only the host can cause. */
-static const char *const lasting_kinds[] = {"start",  "stop",     "command", "exit", "policy",
-                                            "answer", "snapshot", "undo",    NULL};
+static const char *const lasting_kinds[] = {"start",  "stop",   "command",  "exit",
+                                            "policy", "answer", "snapshot", NULL};
 
 typedef struct {
     guint32 id;

@@ -23,7 +23,8 @@ static char *wanted(Supervisor *supervisor)
 static void guest_setup(Supervisor *supervisor, WireBuffer *fields)
 {
     written = wanted(supervisor);
-    if (*written)
+    /* Saved memory may hold the file as it was before a change. */
+    if (*written || supervisor_woken_from(supervisor))
         wire_fields_add(fields, "file", CONFIG_FIELD, written);
 }
 

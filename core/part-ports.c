@@ -208,6 +208,17 @@ static void describe(Supervisor *supervisor, json_t *status)
                             json_string(summary->str + strlen(", ")));
 }
 
+/* Nothing would wake a hibernated VM for a browser. */
+static gboolean is_busy(Supervisor *supervisor)
+{
+    for (guint i = 0; i < forwards->len; i++) {
+        const Forward *forward = forwards->pdata[i];
+        if (forward->publisher && holds(listeners, listener_count, forward->pair.guest))
+            return TRUE;
+    }
+    return publisher_connection_count() > 0;
+}
+
 /* The ports must be free by the time that 'vmctl stop' returns. */
 static void stop(Supervisor *supervisor)
 {
@@ -223,6 +234,7 @@ const SupervisorPart part_ports = {
     .guest_event = guest_event,
     .describe = describe,
     .tick = tick,
+    .is_busy = is_busy,
     .stop = stop,
     .methods = (const SupervisorMethod[]){{"ports", handle_ports}, {0}},
 };

@@ -86,14 +86,14 @@ const Setting settings_table[] = {
 
     {"ports.publish", SETTING_LIST, "",
      "Ports of the guest on the host's loopback, as [HOST:]GUEST", .check = ports_check,
-     .is_withheld = TRUE},
+     .heirs = HEIRS_NONE},
     {"ports.from-host", SETTING_LIST, "",
      "Ports of the host on the guest's loopback, as HOST[:GUEST]", .check = ports_check},
 
     {"ssh.sign", SETTING_TEXT, "", "The public key with which your agent signs the guest's commits",
-     .check = keys_check, .is_withheld = TRUE},
+     .check = keys_check, .heirs = HEIRS_FORKS},
     {"ssh.forward", SETTING_TEXT, "", "The public key with which the guest may log in",
-     .check = keys_check, .is_withheld = TRUE},
+     .check = keys_check, .heirs = HEIRS_FORKS},
 
     {0},
 };

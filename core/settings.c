@@ -235,11 +235,11 @@ Settings *settings_load_for_sandbox(json_t *own, GError **error)
     return load(NULL, own, TRUE, error);
 }
 
-void settings_withhold(json_t *trusted, json_t *own)
+void settings_withhold(json_t *trusted, json_t *own, gboolean is_fork)
 {
     g_autoptr(Settings) inherited = settings_load(trusted, NULL, NULL);
     for (const Setting *setting = settings_table; setting->name; setting++) {
-        if (!setting->is_withheld)
+        if (setting->heirs == HEIRS_ALL || (setting->heirs == HEIRS_FORKS && is_fork))
             continue;
         json_object_del(own, setting->name);
         json_t *value = inherited ? settings_value(inherited, setting->name) : NULL;

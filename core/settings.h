@@ -19,6 +19,9 @@ typedef enum {
     SETTING_LIST, /* entries between semicolons or commas */
 } SettingType;
 
+/* Which VMs that are made from another inherit a setting. Only texts and lists may be withheld. */
+typedef enum { HEIRS_ALL, HEIRS_FORKS, HEIRS_NONE } SettingHeirs;
+
 typedef struct {
     const char *name; /* "GROUP.*" stands for any key, whose letter case is kept */
     SettingType type;
@@ -28,7 +31,7 @@ typedef struct {
     gint64 minimum, maximum; /* of a number or size */
     gboolean needs_restart;  /* a running VM keeps the old value */
     gboolean needs_upgrade;  /* a VM that has its disks keeps the old value */
-    gboolean is_withheld;    /* from a VM that is made from another; a text or a list */
+    SettingHeirs heirs;
     /* Optional: checks a text, or each entry of a list. */
     gboolean (*check)(const char *text, GError **error);
 } Setting;
@@ -52,7 +55,7 @@ Settings *settings_load_for_sandbox(json_t *own, GError **error);
 void settings_free(Settings *settings);
 
 /* Changes @own, the last layer of a VM made from another, so that what is withheld is empty. */
-void settings_withhold(json_t *trusted, json_t *own);
+void settings_withhold(json_t *trusted, json_t *own, gboolean is_fork);
 
 /* Asking for a name that is not in the table is a programming error. Results are borrowed. */
 json_t *settings_value(const Settings *settings, const char *name);

@@ -225,7 +225,7 @@ Vm *vm_create_throwaway(const VmTarget *target, const char *image, User *user, G
 
     json_t *parent = place.vm ? place.vm->record : NULL;
     json_t *settings = parent ? json_deep_copy(json_object_get(parent, "settings")) : json_object();
-    settings_withhold(json_object_get(parent, "trusted"), settings);
+    settings_withhold(json_object_get(parent, "trusted"), settings, FALSE);
     if (image)
         json_object_set_new(settings, "vm.image", json_bytes(image));
     json_t *record = is_shared ? new_record(&place) : json_object();

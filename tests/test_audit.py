@@ -39,6 +39,16 @@ def test_a_change_of_policy_is_followed_and_tied_to_the_running_command(project)
     assert "env.TOKEN" in shown and "not-for-the-log" not in shown
 
 
+def test_denials_and_refused_writes_are_tied_to_their_command(project):
+    project.guest("curl -s http://denied.test/; mkdir .vscode; touch allowed")
+    command = events(project, "command")[-1]["seq"]
+    denial, refusal = events(project, "denial")[-1], events(project, "refused-write")[-1]
+    assert denial["host"] == "denied.test" and command in denial["during"]
+    assert refusal["path"].endswith(".vscode") and command in refusal["during"]
+    shown = project.vmctl("net", "log").stdout
+    assert "vmctl net allow" in shown and "refused-write" not in shown
+
+
 def test_the_chain_spans_restarts_and_shows_an_edit(home):
     project = home.project()
     project.guest("echo first")

@@ -73,7 +73,7 @@ def test_the_signing_key_signs_commits_and_nothing_else(home, project):
 
 def test_one_key_is_forwarded_until_it_is_taken_back(home, project):
     project.vmctl("key", "forward", "login key")
-    project.vmctl("stop")
+    project.vmctl("hibernate")
     (listed,) = project.guest("ssh-add -l").stdout.splitlines()
     assert project.json("key", "ls")[0]["fingerprint"] in listed
     assert can_sign_with(home, project, "login") and not can_sign_with(home, project, "signing")

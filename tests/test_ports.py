@@ -178,3 +178,16 @@ def test_declared_ports_need_trust_persist_and_skip_throwaways(home):
     wait_for(lambda: states(project)[7300] == "open")
     project.vmctl("rm", "--force")
     assert is_closed(7300) and is_closed(7301)
+
+
+def test_ports_come_back_after_hibernating_and_a_fork_publishes_none(serving):
+    serving.vmctl("port", "add", "7001")
+    serving.vmctl("port", "add", "--from-host", "7400")
+    with host_service("127.0.0.1", 7400):
+        serving.vmctl("hibernate")
+        assert is_closed(7001)
+        assert greeting(serving, "127.0.0.1", 7400) == "service 7400"
+    assert echoed("127.0.0.1", 7001) == b"hello"
+    serving.vmctl("fork", "twin")
+    rows = serving.json("--vm", "twin", "port", "ls")
+    assert [row["host"] for row in rows if "host" in row] == [7400]
