@@ -9,9 +9,12 @@ import pytest
 LOCAL_ARCHIVE = """
 mkdir -p /opt/archive/p/DEBIAN /opt/archive/p/usr/share/demo; cd /opt/archive
 echo packaged > p/usr/share/demo/file
-printf 'Package: demo\\nVersion: 1\\nArchitecture: all\\nMaintainer: x\\nDescription: x\\n' | tee p/DEBIAN/control > Packages
+printf 'Package: demo\\nVersion: 1\\nArchitecture: all\\nMaintainer: x\\nDescription: x\\n' |
+  tee p/DEBIAN/control > Packages
 dpkg-deb -Znone -b p demo.deb
-printf 'Filename: ./demo.deb\\nSize: %s\\nSHA256: %s\\n' $(stat -c%s demo.deb) $(sha256sum demo.deb | cut -c-64) >> Packages
+echo "Filename: ./demo.deb
+Size: $(stat -c%s demo.deb)
+SHA256: $(sha256sum demo.deb | cut -c-64)" >> Packages
 rm /etc/apt/sources.list.d/*; echo 'deb [trusted=yes] file:/opt/archive ./' > /etc/apt/sources.list
 """
 

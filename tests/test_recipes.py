@@ -4,7 +4,7 @@ import pytest
 
 LOOK_AROUND = (
     "cat /proc/sys/kernel/random/uuid > /opt/built; env > /opt/env; "
-    "ls /run/vmctl/shares > /opt/shares"
+    "ls /run/vmctl/shares > /opt/shares; cat /etc/ssl/certs/vmctl.pem > /opt/authority || true"
 )
 
 
@@ -35,6 +35,8 @@ def test_setup_is_built_once_with_nothing_of_the_users(home):
     assert sorted(recipe["vms"]) == sorted([first.path.name, second.path.name])
     layer = (home.state / "layers" / recipe["id"] / "layer.qcow2").read_bytes()
     assert built.encode() in layer and b"BEGIN CERTIFICATE" not in layer
+
+    assert "BEGIN CERTIFICATE" in first.guest("cat /etc/ssl/certs/vmctl.pem").stdout
 
     second.vmctl("config", "set", "network.allow", "more.example")
     assert second.vmctl("run", "--", "cat", "/opt/built").stdout != built

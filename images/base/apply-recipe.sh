@@ -71,6 +71,8 @@ make_layer() {
   node=$1 python=$2 setup=$3
   shift 3
   cd /tmp
+  # Or update-ca-certificates would copy this builder's authority into the layer.
+  rm -f /run/vmctl/ca.pem
   [ $# -eq 0 ] || install_packages "$@"
   [ -z "$node" ] || install_node "$node"
   [ -z "$python" ] || install_python "$python"

@@ -14,7 +14,7 @@
 #define PACKAGES                                                                                   \
     "git,nodejs,npm,python3,python3-pip,python3-venv,python3-dev,python-is-python3,gcc,g++,"       \
     "libc6-dev,make,curl,sudo,ca-certificates,procps,less,iproute2,openssh-server,systemd,dbus,"   \
-    "kmod,xz-utils,unzip,netbase,tzdata,nano"
+    "kmod,xz-utils,unzip,netbase,tzdata,nano,rsync"
 #define EXPECTED_LINES 3900
 #define NEEDED_BYTES (G_GUINT64_CONSTANT(5) << 29)
 
