@@ -4,6 +4,7 @@
 #include "core/builder.h"
 #include "core/delta.h"
 #include "core/recipe.h"
+#include "core/saved.h"
 #include "core/vm-disks.h"
 #include "core/vm-life.h"
 #include "images/base/image.h"
@@ -25,6 +26,17 @@ gboolean vm_is_outdated(const Vm *vm)
     g_autofree char *kernel = system_layer(vm) ? kernel_current() : NULL;
     return kernel && (image_is_outdated(system_layer(vm)) ||
                       g_strcmp0(kernel, json_member_string(vm->record, "kernel")) != 0);
+}
+
+/* The caller holds vm_lock(), which vm_stop() would want for waking a hibernated guest. No saved
+ * memory may be left, as it would not match the new disk. */
+static gboolean shut_down(Vm *vm, User *user, GError **error)
+{
+    if (vm_is_hibernated(vm) && !vm_launch(vm, NULL, NULL, user, error)) {
+        g_prefix_error(error, "it is hibernated and does not wake; try 'vmctl stop --force': ");
+        return FALSE;
+    }
+    return vm_stop(vm, FALSE, error) && vm_reload(vm, error) && vm_disks_mend(vm, error);
 }
 
 /* Records @layer under the system disk, along with @members, and then makes its top. */
@@ -96,7 +108,7 @@ static gboolean move_to_newest(Vm *vm, json_t *result, User *user, GError **erro
     if (!is_new_system && g_strcmp0(kernel, json_member_string(vm->record, "kernel")) == 0)
         return TRUE;
 
-    if (!vm_stop(vm, FALSE, error))
+    if (!shut_down(vm, user, error))
         return FALSE;
     json_auto_t *report = is_new_system ? examine_old_system(vm, user, error) : json_object();
     if (!report)
@@ -177,7 +189,7 @@ gboolean vm_upgrade_undo(Vm *vm, GError **error)
     auto_fd lock = vm_lock(vm, error);
     auto_fd hold = lock >= 0 ? layers_hold(error) : -1;
     json_auto_t *before = hold >= 0 ? require_kept(vm, error) : NULL;
-    return before && vm_stop(vm, FALSE, error) &&
+    return before && shut_down(vm, NULL, error) &&
            switch_system(vm, json_member_string(before, "system"),
                          json_member_string(before, "kernel"), NULL, error);
 }

@@ -101,14 +101,14 @@ static gboolean empty_tops(Vm *vm, GError **error)
     return vm_update(vm, json_pack("{sb}", "tops_are_stale", FALSE), error);
 }
 
-static gboolean mend_tops(Vm *vm, GError **error)
+gboolean vm_disks_mend(Vm *vm, GError **error)
 {
     return !json_member_bool(vm->record, "tops_are_stale") || empty_tops(vm, error);
 }
 
 gboolean vm_disks_seal(Vm *vm, gboolean skips_empty, GError **error)
 {
-    if (!mend_tops(vm, error))
+    if (!vm_disks_mend(vm, error))
         return FALSE;
     json_auto_t *layers = json_deep_copy(json_object_get(vm->record, "disks"));
     for (int disk = 0; disk < MACHINE_DISKS; disk++) {
@@ -143,7 +143,7 @@ gboolean vm_disks_prepare(Vm *vm, const Settings *settings, gboolean is_waking, 
         return create(vm, settings, wanted, user, error);
 
     recipe_mention_change(vm, settings, user);
-    if (!mend_tops(vm, error))
+    if (!vm_disks_mend(vm, error))
         return FALSE;
     guint64 size = (guint64)json_member_int(vm->record, "data_disk_size");
     if (wanted < size) {

@@ -9,6 +9,9 @@
 gboolean vm_disks_prepare(Vm *vm, const Settings *settings, gboolean is_waking, User *user,
                           GError **error);
 
+/* Finishes a restore that was cut short, under the same conditions. */
+gboolean vm_disks_mend(Vm *vm, GError **error);
+
 gboolean vm_has_disks(const Vm *vm);
 
 /* The files of "system" or "data", the writable top first. */

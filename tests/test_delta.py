@@ -83,6 +83,7 @@ def test_diff_and_upgrade(home):
     assert project.guest(look).stdout.split() == ["mine", "packaged", "archive", "newer"]
 
     home.vmctl("prune")
+    project.vmctl("hibernate")
     project.vmctl("upgrade", "--undo")
     assert project.guest(look).stdout.split() == ["mine", "packaged", "archive", "mine"]
     assert project.json("status")["outdated"]

@@ -2,6 +2,8 @@
 
 import pytest
 
+from mocks import Internet
+
 LOOK_AROUND = (
     "cat /proc/sys/kernel/random/uuid > /opt/built; env > /opt/env; "
     "ls /run/vmctl/shares > /opt/shares; cat /etc/ssl/certs/vmctl.pem > /opt/authority || true"
@@ -54,6 +56,18 @@ def test_a_failed_recipe_says_why_and_is_not_kept(home):
     assert (
         "not a package" in project.vmctl("config", "set", "vm.packages", "a -y", check=False).stderr
     )
+
+
+def test_only_a_builder_of_python_may_reach_its_downloads(home):
+    with Internet() as internet:
+        internet.trust(home)
+        site = internet.site("releases.astral.sh", "github.com")
+        site.routes["/"] = lambda request: request.reply(404)
+        other = trusted_project(home, "setup = curl -fs https://github.com/")
+        assert other.vmctl("up", check=False).returncode == 1 and not site.requests
+        result = trusted_project(home, "python = 3.11").vmctl("up", check=False)
+        del home.env["SSL_CERT_FILE"]
+    assert "cpython-3.11." in site.requests[0].path and "404" in result.stderr
 
 
 def test_start_command_and_dotfiles(home):

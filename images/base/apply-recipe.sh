@@ -63,7 +63,8 @@ install_python() {
   need uv vm.python
   export UV_PYTHON_INSTALL_DIR=/opt/python
   uv python install --no-cache --no-bin "$1"
-  bin=$(dirname "$(uv python find --managed-python --no-project "$1")")
+  interpreter=$(uv python find --managed-python --no-project "$1")
+  bin=${interpreter%/*}
   ln -sf "$bin"/python "$bin"/python3* "$bin"/pip "$bin"/pip3 /usr/local/bin
 }
 
