@@ -49,6 +49,7 @@ static struct {
     json_t *pending;
     char *failure;    /* of the last survey or exchange */
     gboolean stashed; /* and the user has not been told */
+    gboolean host_signs, has_offered_signing;
     GHashTable *told; /* notices that still hold */
 } git;
 
@@ -72,6 +73,12 @@ static void tell_news(Command *command)
         command_notice(command, "a commit on the host changed what was staged in the VM, which is "
                                 "now in the VM's 'git stash list'");
     git.stashed = FALSE;
+    if (git.host_signs && !git.has_offered_signing &&
+        !*settings_text(supervisor_settings(git.supervisor), "ssh.sign")) {
+        git.has_offered_signing = TRUE;
+        command_notice(command, "commits made in the VM are unsigned; 'vmctl key sign' has your "
+                                "SSH agent sign them");
+    }
     GHashTable *told = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     guint count = 0;
     if (git.failure)
@@ -185,6 +192,7 @@ static gboolean take_results(json_t *results)
     json_array_foreach (results, index, result) {
         retry |= json_member_bool(result, "retry");
         git.stashed |= json_member_bool(result, "stashed");
+        git.host_signs |= json_member_bool(result, "host_signs");
         json_array_extend(pending, json_object_get(result, "pending"));
         json_array_foreach (json_object_get(result, "followed"), inner, move)
             supervisor_audit(git.supervisor, "git", json_incref(move));

@@ -2,11 +2,10 @@
 
 #include "common/files.h"
 #include "common/paths.h"
+#include "common/text.h"
 #include "core/settings.h"
 
 #include <stdlib.h>
-
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 char *settings_file_of_user(void)
 {
@@ -26,7 +25,7 @@ static GKeyFile *load(const char *path, GError **error)
         return NULL;
     }
 
-    gsize mark = g_str_has_prefix(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+    gsize mark = (gsize)(text_skip_byte_order_mark(text) - text);
     if (!g_utf8_validate_len(text, length, NULL))
         error_set(error, VMCTL_ERROR_INVALID, "%s is not UTF-8 text; save it as UTF-8", path);
     else if (!g_key_file_load_from_data(file, text + mark, length - mark, G_KEY_FILE_KEEP_COMMENTS,

@@ -293,6 +293,14 @@ static gboolean converse(GitRound *round, gboolean must_call, json_t *result, GE
     return TRUE;
 }
 
+static gboolean host_signs(const GitMirror *mirror)
+{
+    g_autoptr(GArray) settings = git_tree_settings(mirror->first, NULL);
+    const char *value = settings ? git_settings_get(settings, "commit.gpgsign") : NULL;
+    return value &&
+           g_regex_match_simple("^(true|yes|on|1)$", value, G_REGEX_CASELESS | G_REGEX_RAW, 0);
+}
+
 json_t *git_exchange(const GitGuest *guest, const GitMirror *mirror, gboolean guest_changed,
                      GError **error)
 {
@@ -306,6 +314,8 @@ json_t *git_exchange(const GitGuest *guest, const GitMirror *mirror, gboolean gu
         return NULL;
     if ((round.report && !git_state_save(round.state, error)) || !git_keep(&round, error))
         return NULL;
+    if (json_array_size(json_object_get(result, "followed")) && host_signs(mirror))
+        json_object_set_new(result, "host_signs", json_true());
     json_object_set_new(result, "pending", list_pending(&round));
     return json_incref(result);
 }

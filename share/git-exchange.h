@@ -34,7 +34,7 @@ typedef struct {
 /* Runs one exchange, blocking. Unless @guest_changed, the guest is called only if there is
  * something to tell it. Returns {"followed": [{"name", "old", "new"}], "stashed": bool,
  * "retry": bool, "pending": [as git_exchange_pending()]}; "retry" asks for another exchange soon.
- */
+ * If the host followed and signs its own commits, "host_signs" is true. */
 json_t *git_exchange(const GitGuest *guest, const GitMirror *mirror, gboolean guest_changed,
                      GError **error);
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+import mocks
 import sealed
 from home import Home
 
@@ -43,3 +44,10 @@ def project(home):
     made = home.project()
     made.vmctl("up")
     return made
+
+
+@pytest.fixture(scope="module")
+def internet():
+    """Mock servers and the resolver that knows them, shared by the tests of one file."""
+    with mocks.Internet() as made:
+        yield made

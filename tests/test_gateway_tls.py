@@ -22,12 +22,6 @@ MASK = "*" * len(VALUE)
 SECRET_HOSTS = ("api.test", "git.test", "grpc.test", "private-ca.test", "misnamed.test")
 
 
-@pytest.fixture(scope="module")
-def internet():
-    with mocks.Internet() as made:
-        yield made
-
-
 def with_secret(home, *hosts):
     made = home.project()
     made.vmctl("secret", "set", "TOKEN", *(f"--host={host}" for host in hosts), input=VALUE)

@@ -45,7 +45,10 @@ def test_a_guest_has_no_key_unasked(home, project):
     other = home.project()
     assert other.guest(f'test -z "$SSH_AUTH_SOCK" && ! {SOCKET} ssh-add -l').returncode == 0
     other.vmctl("stop", "--force")
-    assert commit(project) == "N"
+    project.git("config", "commit.gpgsign", "true")
+    project.git("config", "gpg.program", "/only/on/the/host")
+    assert "unsigned" in project.guest("git commit -q --allow-empty -m Unsigned").stderr
+    assert project.git("log", "-1", "--format=%an %G?") == "Test N"
     for arguments in ["sign"], ["forward", "unknown"]:
         assert "login key" in project.vmctl("key", *arguments, check=False).stderr
 
@@ -53,9 +56,7 @@ def test_a_guest_has_no_key_unasked(home, project):
 def test_the_signing_key_signs_commits_and_nothing_else(home, project):
     project.git("config", "gpg.format", "ssh")
     project.git("config", "user.signingkey", "~/signing.pub")
-    project.git("config", "commit.gpgsign", "true")
     assert [key["note"] for key in project.json("key", "sign")] == ["signing key"]
-    assert "unsigned" not in project.guest("git commit -q --allow-empty -m Signed").stderr
     assert commit(project) == "G"
     signers = (home.path / "signers").read_text()
     verify = "cat > /tmp/s; git -c gpg.ssh.allowedSignersFile=/tmp/s verify-commit HEAD"

@@ -18,12 +18,6 @@ RESET = "ConnectionResetError"
 
 
 @pytest.fixture(scope="module")
-def internet():
-    with mocks.Internet() as made:
-        yield made
-
-
-@pytest.fixture(scope="module")
 def project(home, internet):
     internet.trust(home)
     home.write(".npmrc", "\ufeffregistry = https://user:hush@mirror.test/npm\r\n")

@@ -15,12 +15,6 @@ from home import wait_for
 
 
 @pytest.fixture(scope="module")
-def internet():
-    with mocks.Internet() as made:
-        yield made
-
-
-@pytest.fixture(scope="module")
 def project(home, internet):
     internet.trust(home)
     made = home.project(files={"README": "hello\n", ".env.tracked": "A=1\n"})
