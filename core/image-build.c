@@ -16,6 +16,10 @@
 #define SCRIPT "images/base/vmctl-build-image"
 #define OUTPUT (WIRE_GUEST_DATA "/image.tar")
 
+/* buildah looks for netavark even when a build has no network of its own. */
+static const char *const container_tools[] = {"buildah", "netavark", NULL};
+static const char *const flake_tools[] = {"nix-bin", NULL};
+
 typedef struct {
     gboolean is_flake;
     char *folder;
@@ -82,8 +86,8 @@ static char *find_builder_layer(const Source *source, const char *image_name,
                                 const Settings *settings, User *user, GError **error)
 {
     if (!image_name)
-        return recipe_tool_layer_ensure(source->is_flake ? "nix-bin" : "buildah", settings, user,
-                                        error);
+        return recipe_tool_layer_ensure(source->is_flake ? flake_tools : container_tools, settings,
+                                        user, error);
     g_autoptr(Image) image = image_ensure(image_name, user_progress(user), error);
     return image ? g_strdup(image->layer) : NULL;
 }

@@ -1,6 +1,7 @@
 #include "core/recipe-proposal.h"
 
 #include "common/files.h"
+#include "common/text.h"
 #include "images/base/image.h"
 
 #define FILE_LIMIT (1 << 20)
@@ -10,7 +11,7 @@
 #define BASE_PYTHON "3.13"
 
 #define VERSION "([0-9]{1,3}(?:\\.[0-9]{1,3}){0,2})(?![0-9])"
-#define ALONE "^(?:\xef\xbb\xbf)?[ \t]*(?:v|c?python-?)?" VERSION "[ \t]*(?:#.*)?\r?$"
+#define ALONE "^[ \t]*(?:v|c?python-?)?" VERSION "[ \t]*(?:#.*)?\r?$"
 
 typedef enum { EXACTLY, AT_LEAST } Bound;
 
@@ -41,13 +42,6 @@ static const struct {
 static const char *const node_releases[][2] = {
     {"gallium", "16"}, {"hydrogen", "18"}, {"iron", "20"}, {"jod", "22"}, {"krypton", "24"}};
 
-/* A guest can put a link where a version file would be, so none is followed. */
-static char *read_project_file(const char *folder, const char *name)
-{
-    g_autofree char *path = g_build_filename(folder, name, NULL);
-    return file_read_unless_link(path, FILE_LIMIT, NULL);
-}
-
 static char *find_version(const char *text, const char *pattern)
 {
     for (gsize i = 0; g_str_has_prefix(text, "lts/") && i < G_N_ELEMENTS(node_releases); i++) {
@@ -66,9 +60,11 @@ json_t *recipe_proposal(const char *folder)
     const char *decided = "";
     for (gsize i = 0; i < G_N_ELEMENTS(sources); i++) {
         const char *setting = sources[i].setting;
+        g_autofree char *path = g_build_filename(folder, sources[i].file, NULL);
         g_autofree char *text =
-            g_str_equal(setting, decided) ? NULL : read_project_file(folder, sources[i].file);
-        g_autofree char *version = text ? find_version(text, sources[i].pattern) : NULL;
+            g_str_equal(setting, decided) ? NULL : file_read_unless_link(path, FILE_LIMIT, NULL);
+        g_autofree char *version =
+            text ? find_version(text_skip_byte_order_mark(text), sources[i].pattern) : NULL;
         if (!version)
             continue;
         decided = setting;

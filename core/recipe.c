@@ -143,10 +143,10 @@ char *recipe_layer_ensure(const Settings *settings, User *user, GError **error)
     return ensure(settings_text(settings, "vm.image"), recipe, settings, user, error);
 }
 
-char *recipe_tool_layer_ensure(const char *package, const Settings *settings, User *user,
+char *recipe_tool_layer_ensure(const char *const *packages, const Settings *settings, User *user,
                                GError **error)
 {
-    json_auto_t *recipe = json_pack("{s[s]}", "packages", package);
+    json_auto_t *recipe = json_pack("{so}", "packages", json_bytes_array(packages));
     return ensure(BASE_IMAGE, recipe, settings, user, error);
 }
 

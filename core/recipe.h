@@ -11,8 +11,8 @@
  */
 char *recipe_layer_ensure(const Settings *settings, User *user, GError **error);
 
-/* The same for the base image with just one @package added, as a tool of vmctl's own. */
-char *recipe_tool_layer_ensure(const char *package, const Settings *settings, User *user,
+/* The same for the base image with just @packages added, as tools of vmctl's own. */
+char *recipe_tool_layer_ensure(const char *const *packages, const Settings *settings, User *user,
                                GError **error);
 
 /* Tells the user if @vm was made from another image or recipe than @settings now ask for. */

@@ -109,10 +109,11 @@ gboolean workshop_write(Workshop *workshop, const char *name, const char *text, 
 char *workshop_read(Workshop *workshop, const char *name, gsize limit, GError **error)
 {
     const char *path = workshop_path(workshop, name);
-    if (!g_file_test(path, G_FILE_TEST_IS_SYMLINK))
-        return file_read(path, limit, NULL, error);
-    error_set(error, VMCTL_ERROR_REFUSED, "%s is a link", path);
-    return NULL;
+    char *text = file_read_unless_link(path, limit, NULL);
+    if (!text)
+        error_set(error, VMCTL_ERROR_INVALID, "%s is not a plain file of at most %zu bytes", name,
+                  limit);
+    return text;
 }
 
 gboolean workshop_publish(Workshop *workshop, const char *name, const char *destination,

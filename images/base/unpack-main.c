@@ -11,6 +11,7 @@
 #include "common/text.h"
 #include "images/base/ext4-writer.h"
 
+#include <errno.h>
 #include <locale.h>
 
 #define READ_BYTES (1 << 20)
@@ -23,6 +24,8 @@ typedef struct {
     Ext4Writer *writer;
     GPtrArray *files; /* for each entry of each archive, the TreeNode of its data or NULL */
     guint next_file;
+    const char *disk;
+    guint64 written;
     const char *kind;
     gboolean stop;
 } Job;
@@ -87,8 +90,16 @@ static gboolean fill(Job *job, Archive *archive, struct archive_entry *entry, GE
     if (job->next_file == job->files->len)
         return error_set(error, VMCTL_ERROR_INVALID, "the archive changed while it was read");
     const TreeNode *file = job->files->pdata[job->next_file++];
-    return !file || !file->inode ||
-           ext4_writer_fill(job->writer, file, archive, archive_entry_size(entry), error);
+    if (!file || !file->inode)
+        return TRUE;
+    /* A small archive can unpack to a great deal, and sealing the disk takes as much again. */
+    guint64 size = archive_entry_sparse_count(entry) ? 0 : (guint64)archive_entry_size(entry);
+    job->written += size;
+    if (path_free_space(job->disk) < size + job->written) {
+        errno = ENOSPC;
+        return error_errno(error, "cannot unpack it");
+    }
+    return ext4_writer_fill(job->writer, file, archive, archive_entry_size(entry), error);
 }
 
 static gboolean unpack(const char *disk, char **archives, const char *working_folder,
@@ -97,7 +108,7 @@ static gboolean unpack(const char *disk, char **archives, const char *working_fo
     g_autoptr(Tree) tree = tree_new(working_folder != NULL);
     g_autoptr(GPtrArray) files = g_ptr_array_new();
     g_autoptr(Ext4Writer) writer = ext4_writer_open(disk, error);
-    Job job = {.tree = tree, .writer = writer, .files = files};
+    Job job = {.tree = tree, .writer = writer, .files = files, .disk = disk};
     gboolean done = writer != NULL;
     for (char **archive = archives; done && *archive; archive++) {
         tree->layer++;
