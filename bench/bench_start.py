@@ -11,7 +11,7 @@ import time
 from floor import bare_qemu
 from framework import Bench, Way, time_vmctl
 from home import Folder
-from stock import StockVm
+from stock import LibvirtVm, StockVm
 
 # A VM's processes take a moment to free its memory, which is no part of the next start.
 SETTLE_SECONDS = 0.2
@@ -34,8 +34,8 @@ def floor(project: Folder) -> float:
 
 
 def run(bench: Bench) -> None:
-    def stock() -> float:
-        with StockVm(bench.home) as booted:
+    def boot(kind: type[StockVm]) -> float:
+        with kind(bench.home) as booted:
             return booted.boot_seconds
 
     project = bench.home.project()
@@ -47,7 +47,8 @@ def run(bench: Bench) -> None:
             Way("a stopped VM", lambda: first_command(project, "stop")),
             Way("`vmctl run -- true`", lambda: throwaway(project)),
         ],
-        Way("the stock VM", stock, target=100, runs=2),
+        Way("the stock VM", lambda: boot(StockVm), target=100, runs=2),
+        Way("the stock VM under libvirt", lambda: boot(LibvirtVm), runs=1),
         Way("bare QEMU", lambda: floor(project)),
     )
 

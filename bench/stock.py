@@ -9,15 +9,21 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
+from typing import IO, Self
+from xml.sax.saxutils import quoteattr
 
 import sealed
-from home import Home
+from home import Home, wait_for
 
 QEMU = "qemu-system-x86_64"
 TOP = Path(__file__).resolve().parent.parent
 BUILDER = TOP / "bench/build-stock.sh"
 BOOT_TIME_LIMIT = 300
+CPUS = min(os.cpu_count() or 1, 8)
+MEMORY_GIB = 4
+KERNEL_OPTIONS = "root=/dev/vda rw quiet fsck.mode=skip console=ttyS0"
 CONNECTION_OPTIONS = (
     "BatchMode=yes",
     "StrictHostKeyChecking=no",
@@ -76,22 +82,14 @@ class StockVm:
     def __init__(self, home: Home, extra_arguments: tuple[str, ...] = ()) -> None:
         self._home = home
         self._port = free_port()
-        built = ensure_built()
-        kvm = accelerator() == "kvm"
-        self.qemu_command = [
-            *(QEMU, "-machine", "q35", "-nodefaults", "-display", "none", "-serial", "stdio"),
-            *(
-                "-accel",
-                "kvm" if kvm else "tcg",
-                "-cpu",
-                "host" if kvm else c_constant("EMULATED_CPU"),
-            ),
-            *("-smp", str(min(os.cpu_count() or 1, 8)), "-m", "4G"),
-            *("-kernel", f"{built}/vmlinuz", "-initrd", f"{built}/initrd.img"),
-            *("-append", "root=/dev/vda rw quiet fsck.mode=skip console=ttyS0"),
+        self._built = built = ensure_built()
+        self._accelerator = accelerator()
+        self._hardware = [
+            *("-cpu", "host" if self._accelerator == "kvm" else c_constant("EMULATED_CPU")),
             *("-drive", f"file={built}/disk.raw,format=raw,if=virtio,snapshot=on"),
-            *("-nic", f"user,model=virtio-net-pci,hostfwd=tcp:127.0.0.1:{self._port}-:22"),
-            *("-device", "virtio-rng-pci", *extra_arguments),
+            *("-netdev", f"user,id=net,hostfwd=tcp:127.0.0.1:{self._port}-:22"),
+            *("-device", "virtio-net-pci,netdev=net", "-device", "virtio-rng-pci"),
+            *extra_arguments,
         ]
         options = (
             *CONNECTION_OPTIONS,
@@ -109,26 +107,79 @@ class StockVm:
         """Likewise for a recursive copy. "stock:PATH" names the guest's side."""
         return ["scp", "-qr", *self._options, source, destination]
 
-    def __enter__(self) -> "StockVm":
-        start = time.perf_counter()
-        self.process = self._home.popen(
-            *self.qemu_command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
-        )
-        try:
-            self._await_sshd()
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            self._prepare(cleanup)
+            start = time.perf_counter()
+            console = self._start(cleanup)
+            search = ["timeout", str(BOOT_TIME_LIMIT), "grep", "-qa", "sshd is ready"]
+            assert subprocess.run(search, stdin=console).returncode == 0, "the guest did not boot"
             self._home.run(*self.ssh("true"))
-        except BaseException:
-            self.__exit__()
-            raise
-        self.boot_seconds = time.perf_counter() - start
+            self.boot_seconds = time.perf_counter() - start
+            self._cleanup = cleanup.pop_all()
         return self
-
-    def _await_sshd(self) -> None:
-        search = ["timeout", str(BOOT_TIME_LIMIT), "grep", "-qa", "sshd is ready"]
-        found = subprocess.run(search, stdin=self.process.stdout).returncode == 0
-        assert found, "the stock VM did not boot"
 
     def __exit__(self, *_: object) -> None:
         self._home.run("ssh", *self._options, "-O", "exit", "stock", check=False)
-        self.process.kill()
-        self.process.communicate()
+        self._cleanup.close()
+
+    def _spawn(self, cleanup: ExitStack, *argv: str | Path) -> "subprocess.Popen[bytes]":
+        process: subprocess.Popen[bytes] = cleanup.enter_context(
+            self._home.popen(*argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+        )
+        cleanup.callback(process.kill)
+        return process
+
+    def _prepare(self, cleanup: ExitStack) -> None:
+        """What a user would have ready, and so is not timed."""
+
+    def _start(self, cleanup: ExitStack) -> IO[bytes] | None:
+        """Returns the guest's console."""
+        self.process = self._spawn(
+            cleanup,
+            *(QEMU, "-machine", "q35", "-nodefaults", "-display", "none", "-serial", "stdio"),
+            *("-accel", self._accelerator, "-smp", str(CPUS), "-m", f"{MEMORY_GIB}G"),
+            *("-kernel", self._built / "vmlinuz", "-initrd", self._built / "initrd.img"),
+            *("-append", KERNEL_OPTIONS, *self._hardware),
+        )
+        return self.process.stdout
+
+
+class LibvirtVm(StockVm):
+    """The same machine, started with virsh through the user's own daemon, which is running."""
+
+    def _virsh(self, *arguments: str | Path, check: bool = True) -> bool:
+        command = ("virsh", "--connect", "qemu:///session", *arguments)
+        environment = {"LIBVIRT_AUTOSTART": "0"}
+        return bool(self._home.run(*command, check=check, env=environment).returncode == 0)
+
+    def _prepare(self, cleanup: ExitStack) -> None:
+        self._console = self._home.write("console", "")
+        arguments = "".join(f"<qemu:arg value={quoteattr(word)}/>" for word in self._hardware)
+        self._domain = self._home.write(
+            "domain.xml",
+            f"""<domain type="{"kvm" if self._accelerator == "kvm" else "qemu"}"
+                    xmlns:qemu="http://libvirt.org/schemas/domain/qemu/1.0">
+              <name>stock</name><memory unit="GiB">{MEMORY_GIB}</memory><vcpu>{CPUS}</vcpu>
+              <os>
+                <type machine="q35">hvm</type><cmdline>{KERNEL_OPTIONS}</cmdline>
+                <kernel>{self._built}/vmlinuz</kernel><initrd>{self._built}/initrd.img</initrd>
+              </os>
+              <features><acpi/></features>
+              <devices>
+                <serial type="file"><source path="{self._console}" append="on"/></serial>
+                <controller type="usb" model="none"/><memballoon model="none"/>
+              </devices>
+              <qemu:commandline>{arguments}</qemu:commandline>
+            </domain>""",
+        )
+        # Otherwise libvirt leaves a logging daemon behind.
+        self._home.write(".config/libvirt/qemu.conf", 'stdio_handler = "file"\nmax_core = 0\n')
+        self._spawn(cleanup, "/usr/sbin/libvirtd")
+        wait_for(lambda: self._virsh("capabilities", check=False))
+        self._virsh("domcapabilities", "--machine", "q35")
+
+    def _start(self, cleanup: ExitStack) -> IO[bytes] | None:
+        self._virsh("create", self._domain)
+        cleanup.callback(self._virsh, "destroy", "stock")
+        return self._spawn(cleanup, "tail", "--follow", "--bytes=+1", self._console).stdout
