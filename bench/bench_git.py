@@ -63,9 +63,7 @@ def start_stock(bench: Bench, stack: ExitStack, project: Folder, cached: bool) -
         *("-device", "vhost-user-fs-pci,chardev=share,tag=share"),
         *("-drive", f"file={disk},format=raw,if=virtio"),
     )
-    stock = StockVm(bench.home, devices)
-    stock.qemu_command[stock.qemu_command.index("-append") + 1] += f" {MOUNTS}"
-    return stack.enter_context(stock)
+    return stack.enter_context(StockVm(bench.home, devices, MOUNTS))
 
 
 def compare_status(bench: Bench, count: int) -> None:

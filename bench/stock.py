@@ -79,7 +79,10 @@ def free_port() -> int:
 class StockVm:
     """Entering it boots it and runs a first command. What it writes to its disk is thrown away."""
 
-    def __init__(self, home: Home, extra_arguments: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, home: Home, extra_arguments: tuple[str, ...] = (), kernel_options: str = ""
+    ) -> None:
+        self._kernel_options = f"{KERNEL_OPTIONS} {kernel_options}"
         self._home = home
         self._port = free_port()
         self._built = built = ensure_built()
@@ -140,7 +143,7 @@ class StockVm:
             *(QEMU, "-machine", "q35", "-nodefaults", "-display", "none", "-serial", "stdio"),
             *("-accel", self._accelerator, "-smp", str(CPUS), "-m", f"{MEMORY_GIB}G"),
             *("-kernel", self._built / "vmlinuz", "-initrd", self._built / "initrd.img"),
-            *("-append", KERNEL_OPTIONS, *self._hardware),
+            *("-append", self._kernel_options, *self._hardware),
         )
         return self.process.stdout
 
@@ -162,7 +165,7 @@ class LibvirtVm(StockVm):
                     xmlns:qemu="http://libvirt.org/schemas/domain/qemu/1.0">
               <name>stock</name><memory unit="GiB">{MEMORY_GIB}</memory><vcpu>{CPUS}</vcpu>
               <os>
-                <type machine="q35">hvm</type><cmdline>{KERNEL_OPTIONS}</cmdline>
+                <type machine="q35">hvm</type><cmdline>{self._kernel_options}</cmdline>
                 <kernel>{self._built}/vmlinuz</kernel><initrd>{self._built}/initrd.img</initrd>
               </os>
               <features><acpi/></features>

@@ -24,7 +24,7 @@ typedef struct {
     int stream;
     gboolean is_done;
 
-    GPtrArray *shares; /* the host paths that any VM is shown */
+    GPtrArray *vms;
     ShareRules *rules;
     char *home_dotfiles; /* how their paths start */
     gsize base_length;   /* of the path of the folder that holds the top entry */
@@ -36,7 +36,7 @@ typedef struct {
 static void copy_free(Copy *copy)
 {
     fd_clear(&copy->stream);
-    g_clear_pointer(&copy->shares, g_ptr_array_unref);
+    g_clear_pointer(&copy->vms, g_ptr_array_unref);
     g_clear_pointer(&copy->rules, share_rules_free);
     g_free(copy->home_dotfiles);
     g_string_free(copy->notices, TRUE);
@@ -44,45 +44,28 @@ static void copy_free(Copy *copy)
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Copy, copy_free)
 
-static GPtrArray *list_shares(void)
+/* The share of any VM's that holds @path, or NULL. The caller owns it. */
+static char *share_around(Copy *copy, const char *path)
 {
-    GPtrArray *shares = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(GPtrArray) vms = vm_list();
-    for (guint i = 0; i < vms->len; i++) {
-        const Vm *vm = vms->pdata[i];
-        gsize index;
-        json_t *share;
-        json_array_foreach (json_object_get(vm->record, "shares"), index, share) {
-            char *path = json_member_dup_bytes(share, "path");
-            if (path)
-                g_ptr_array_add(shares, path);
-        }
-    }
-    return shares;
-}
-
-/* NULL if @path is in no share. */
-static const char *share_around(Copy *copy, const char *path)
-{
-    if (!copy->shares)
-        copy->shares = list_shares();
-    for (guint i = 0; i < copy->shares->len; i++) {
-        if (path_is_within(path, copy->shares->pdata[i]))
-            return copy->shares->pdata[i];
-    }
-    return NULL;
+    char *share = NULL;
+    if (!copy->vms)
+        copy->vms = vm_list();
+    for (guint i = 0; !share && i < copy->vms->len; i++)
+        share = vm_share_around(copy->vms->pdata[i], path);
+    return share;
 }
 
 static bool may_follow(const char *link_path, void *copy)
 {
-    return share_around(copy, link_path) == NULL;
+    g_autofree char *share = share_around(copy, link_path);
+    return share == NULL;
 }
 
 static const char *objection(const char *path, bool is_folder, void *data)
 {
     Copy *copy = data;
     gboolean is_top = copy->base_length == 0;
-    const char *share = share_around(copy, path);
+    g_autofree char *share = share_around(copy, path);
     /* Outside a share, the folder that receives the copy stands in for one. */
     if (is_top)
         copy->base_length = (gsize)(strrchr(path, '/') - path) + 1;
@@ -202,7 +185,8 @@ static Copy *outbound_copy_new(const Vm *vm, const char *folder, const char *gue
     if (!copy)
         return NULL;
     copy->is_outbound = TRUE;
-    copy->rules = share_policy_rules(settings, share_around(copy, copy->host_path));
+    g_autofree char *share = share_around(copy, copy->host_path);
+    copy->rules = share_policy_rules(settings, share);
     g_autofree char *home = realpath(g_get_home_dir(), NULL);
     copy->home_dotfiles = g_strconcat(home ? home : g_get_home_dir(), "/.", NULL);
     copy->job.distrust = true;
