@@ -1,12 +1,12 @@
 #include "gateway/client-settings.h"
 
 #include "common/files.h"
+#include "common/text.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
 #define MAX_FILE_SIZE ((gsize)1 << 20)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static GHashTable *new_table(void)
 {
@@ -18,8 +18,7 @@ static GStrv take_lines(char *path)
 {
     g_autofree char *text = path ? file_read(path, MAX_FILE_SIZE, NULL, NULL) : NULL;
     g_free(path);
-    gsize skipped = text && g_str_has_prefix(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
-    return g_strsplit_set(text ? text + skipped : "", "\r\n", -1);
+    return g_strsplit_set(text ? text_skip_byte_order_mark(text) : "", "\r\n", -1);
 }
 
 /* Cuts @line at the first of @separators and returns the value, or NULL for a comment. */

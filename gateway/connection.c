@@ -18,8 +18,8 @@
 #define GREETING_MS 60000
 #define SSH_GREETING_MS 10000
 /* How long a refused client gets to show in which protocol it can be told why. */
-#define REFUSED_WEB_GREETING_MS 1500
-#define REFUSED_GREETING_MS 300
+#define REFUSED_KNOWN_PORT_MS 1800
+#define REFUSED_OTHER_PORT_MS 300
 #define OUT_OF_DESCRIPTORS_US 10000
 
 static int connection_count;
@@ -78,9 +78,9 @@ static void refuse(Stream *guest, const Target *target, Denial *denial)
 {
     report_denial(target, denial);
     g_autofree char *server_name = NULL;
-    gboolean is_web = target->port == 80 || target->port == 443;
-    Greeting greeting =
-        greeting_read(guest, is_web ? REFUSED_WEB_GREETING_MS : REFUSED_GREETING_MS, &server_name);
+    gboolean is_known = target->port == 22 || target->port == 80 || target->port == 443;
+    Greeting greeting = greeting_read(
+        guest, is_known ? REFUSED_KNOWN_PORT_MS : REFUSED_OTHER_PORT_MS, &server_name);
     g_autofree char *text = report_denial_text(target, denial);
     gboolean is_http = greeting == GREETING_HTTP && memmem(guest->ahead->data, guest->ahead->len,
                                                            " HTTP/1.", strlen(" HTTP/1."));

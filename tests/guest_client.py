@@ -28,12 +28,13 @@ def _tls():
 
 def _connect(url, address=None, server_name=None):
     """Connects to address, if given, but speaks as if to the URL's host."""
+    tls = url.scheme == "https" and _tls()  # slow the first time, and a refusal does not wait
     plain = socket.create_connection(
         (address or url.hostname, url.port or {"http": 80, "https": 443}[url.scheme]), TIMEOUT
     )
     connection = http.client.HTTPConnection(url.netloc, timeout=TIMEOUT)
-    if url.scheme == "https":
-        plain = _tls().wrap_socket(plain, server_hostname=server_name or url.hostname)
+    if tls:
+        plain = tls.wrap_socket(plain, server_hostname=server_name or url.hostname)
     connection.sock = plain
     return connection
 

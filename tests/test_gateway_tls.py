@@ -36,7 +36,7 @@ def project(home, internet):
     yield made
     # A gateway that dies is started again, which could pass for a connection that was cut.
     log = (home.state / "vms" / made.json("status")["id"] / "supervisor.log").read_text()
-    assert "starting it again" not in log, log
+    assert "starting it again" not in log and "CRITICAL" not in log, log
 
 
 @pytest.fixture(scope="module")
@@ -283,3 +283,15 @@ const http2 = require('http2'), { once } = require('events');
 def test_abandoned_requests_leave_nothing_behind(project, api):
     assert project.vmctl("exec", "--", "node", "-e", NODE_CANCELLING).stdout == "200\n"
     wait_for(lambda: not project.json("status")["network"]["busy"])
+
+
+@pytest.mark.one_host
+def test_opened_tls_works_after_hibernation_and_in_a_fork(home, api):
+    project = with_secret(home, "api.test")
+    fetch = "cat /run/vmctl/ca.pem; curl -fsS -H X-Key:$TOKEN -o /dev/null https://api.test/"
+    authority = project.guest(fetch).stdout
+    project.vmctl("hibernate")
+    assert project.guest(fetch).stdout == authority
+    project.vmctl("fork", "forked")
+    assert project.vmctl("--vm", "forked", "exec", "--", "sh", "-c", fetch).stdout != authority
+    assert [seen.headers["X-Key"] for seen in api.requests[-3:]] == [VALUE] * 3

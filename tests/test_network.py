@@ -30,6 +30,7 @@ def project(home, internet):
     # One test kills the gateway. Any other death could have passed for a refusal.
     log = (home.state / "vms" / made.json("status")["id"] / "supervisor.log").read_text()
     assert log.count("starting it again") == log.count("killed by SIGKILL") <= 1, log
+    assert "CRITICAL" not in log, log
 
 
 @pytest.fixture(scope="module")
@@ -361,6 +362,7 @@ def test_ask_holds_until_the_answer(project, guest, internet, net):
     assert "nothing waits" in net("answer", "99", "yes", check=False).stderr
 
 
+@pytest.mark.one_host
 def test_the_desktop_hears_of_denials_and_questions(home, internet):
     def notifications():
         path = home.path / "notifications"
@@ -445,6 +447,7 @@ def test_malformed_requests_reach_no_server(guest, internet, net):
     assert guest.talk("strict.test", 80, start + "\r\n").startswith("HTTP/1.1 200")
 
 
+@pytest.mark.one_host
 def test_a_thousand_connections_at_once(guest, internet, net):
     internet.tcp(internet.host("many.test"), 7006)
     net("allow", "many.test:7006")
