@@ -18,8 +18,10 @@ if [ ! -d /usr/lib/modules ]; then
 fi
 
 # It also cannot take every folder name, so it is given names by way of procfs.
+# Newer xz sandboxes itself, and can then see only its own entries there.
 ln -s "$1" kernel
-here=/proc/$$/cwd
+exec 9<.
+here=/proc/self/fd/9
 TMPDIR=$here/ SUPERMIN_KERNEL=$here/kernel/vmlinux SUPERMIN_MODULES=$here/kernel/modules \
   SUPERMIN_KERNEL_VERSION=$(cat kernel/release) \
   supermin --build --format ext2 --copy-kernel --host-cpu x86_64 "$recipe" -o "$here/appliance"
