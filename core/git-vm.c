@@ -110,9 +110,26 @@ void vm_git_add_losses(const Vm *vm, GStrvBuilder *losses)
                                    "host; 'vmctl up' fetches them");
 }
 
+/* A fork is on the same repository, and its stashes and reflogs may be this VM's. */
+static GStrv list_heirs(const Vm *vm)
+{
+    g_autoptr(GStrvBuilder) heirs = g_strv_builder_new();
+    g_autoptr(GPtrArray) vms = vm_list();
+    for (guint i = 0; i < vms->len; i++) {
+        const Vm *other = vms->pdata[i];
+        if (!g_str_equal(other->id, vm->id) && json_object_get(other->record, "forked_from") &&
+            json_equal(json_object_get(other->record, "repository"),
+                       json_object_get(vm->record, "repository")))
+            g_strv_builder_add(heirs, other->id);
+    }
+    return g_strv_builder_end(heirs);
+}
+
 void vm_git_release(const Vm *vm)
 {
+    g_auto(GStrv) heirs = list_heirs(vm);
     g_autoptr(VmGit) git = vm_git_open(vm, NULL);
     for (guint i = 0; git && i < git->layout->mirrors->len; i++)
-        git_exchange_release(&git->guest, git->layout->mirrors->pdata[i], NULL);
+        git_exchange_release(&git->guest, git->layout->mirrors->pdata[i],
+                             (const char *const *)heirs, NULL);
 }

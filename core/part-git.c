@@ -44,7 +44,8 @@ static struct {
     GArray *waiters;
     guint settle_timer, retry_timer, retry_ms;
     gboolean is_frozen; /* a throwaway VM keeps the refs that it started with */
-    gboolean is_layout_current, is_first_start, was_drained;
+    gboolean is_layout_current, is_first_start;
+    gboolean is_at_rest; /* the guest is ending in order, so it has announced all that it did */
 
     json_t *pending;
     char *failure;    /* of the last survey or exchange */
@@ -375,6 +376,7 @@ static gboolean reload(Supervisor *supervisor, GError **error)
 
 static void command_started(Supervisor *supervisor, Command *command)
 {
+    git.is_at_rest = FALSE;
     if (!git.is_frozen)
         note_host_changes();
     wait_for((Waiter){.clock.host = git.announced.host, .command = command});
@@ -412,14 +414,27 @@ static void describe(Supervisor *supervisor, json_t *status)
 /* Takes up what a pause put off. */
 static void tick(Supervisor *supervisor)
 {
+    git.is_at_rest = FALSE;
     advance_soon();
+}
+
+static gboolean is_busy(Supervisor *supervisor)
+{
+    return !has_reached(git.announced);
+}
+
+/* A hibernation ends here; after a snapshot the guest goes on, and so do the ticks. */
+static gboolean save(Supervisor *supervisor, const char *folder, GError **error)
+{
+    git.is_at_rest = TRUE;
+    return TRUE;
 }
 
 static void drain(Supervisor *supervisor)
 {
     if (!git.is_frozen)
         wait_for((Waiter){.clock = git.announced});
-    git.was_drained = TRUE;
+    git.is_at_rest = TRUE;
 }
 
 static void stop(Supervisor *supervisor)
@@ -430,7 +445,7 @@ static void stop(Supervisor *supervisor)
     while (git.exchange && !g_atomic_int_get(&git.exchange->has_finished) &&
            g_get_monotonic_time() < deadline)
         g_usleep(G_TIME_SPAN_MILLISECOND);
-    if (git.was_drained && was_idle && !git.failure && git.done.guest >= git.announced.guest) {
+    if (git.is_at_rest && was_idle && !git.failure && git.done.guest >= git.announced.guest) {
         g_autofree char *path = settled_path();
         g_autofree char *identity = disk_identity();
         file_replace_volatile(path, identity, strlen(identity), NULL);
@@ -460,6 +475,8 @@ const SupervisorPart part_git = {
     .guest_event = guest_event,
     .describe = describe,
     .tick = tick,
+    .is_busy = is_busy,
+    .save = save,
     .drain = drain,
     .stop = stop,
     .methods = methods,

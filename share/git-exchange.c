@@ -384,14 +384,3 @@ gboolean git_exchange_mark_reviewed(const GitGuest *guest, const GitMirror *mirr
         git_table_set(state->own, *commits, "reviewed");
     return git_state_save(state, error);
 }
-
-gboolean git_exchange_release(const GitGuest *guest, const GitMirror *mirror, GError **error)
-{
-    g_autofree char *prefix = git_private_prefix(guest->vm_id);
-    g_autofree char *kept = g_strconcat(prefix, "kept/", NULL);
-    const GitRepo *repo = mirror->first->repo;
-    g_autoptr(GString) orders =
-        git_run(repo, GIT_ARGS("for-each-ref", "--format=delete %(refname)", kept), NULL, error);
-    return orders && (orders->len == 0 || git_do(repo, GIT_ARGS("update-ref", "--stdin"),
-                                                 &(GitOptions){.input = orders->str}, error));
-}

@@ -53,5 +53,7 @@ gboolean git_exchange_settle(const GitGuest *guest, const GitMirror *mirror, con
 gboolean git_exchange_mark_reviewed(const GitGuest *guest, const GitMirror *mirror,
                                     const char *const *commits, GError **error);
 
-/* For a VM that is being removed: lets go of the objects that it borrowed. What waits stays. */
-gboolean git_exchange_release(const GitGuest *guest, const GitMirror *mirror, GError **error);
+/* For a VM that is being removed: lets go of the objects that it borrowed, or hands them on to
+ * the VMs @heirs, whose disks are copies of its own. What waits stays. */
+gboolean git_exchange_release(const GitGuest *guest, const GitMirror *mirror,
+                              const char *const *heirs, GError **error);

@@ -113,3 +113,24 @@ gboolean git_keep(GitRound *round, GError **error)
     return keep_tips(round, tips, error) && update_refs(round, dropped, error) &&
            update_refs(round, wanted, error);
 }
+
+gboolean git_exchange_release(const GitGuest *guest, const GitMirror *mirror,
+                              const char *const *heirs, GError **error)
+{
+    g_autofree char *prefix = git_private_prefix(guest->vm_id);
+    g_autofree char *kept = g_strconcat(prefix, "kept/", NULL);
+    const GitRepo *repo = mirror->first->repo;
+    g_auto(GStrv) names =
+        git_lines(repo, GIT_ARGS("for-each-ref", "--format=%(refname)", kept), NULL, error);
+    g_autoptr(GString) orders = g_string_new(NULL);
+    for (char **name = names; name && *name; name++) {
+        const char *id = *name + strlen(kept);
+        for (const char *const *heir = heirs; *heir; heir++) {
+            g_autofree char *heirs_prefix = git_private_prefix(*heir);
+            g_string_append_printf(orders, "update %skept/%s %s\n", heirs_prefix, id, id);
+        }
+        g_string_append_printf(orders, "delete %s\n", *name);
+    }
+    return names && (orders->len == 0 || git_do(repo, GIT_ARGS("update-ref", "--stdin"),
+                                                &(GitOptions){.input = orders->str}, error));
+}

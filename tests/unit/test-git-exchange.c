@@ -269,6 +269,12 @@ static void test_host_gc(void)
         "h reflog expire --expire=now --all; h gc -q --prune=now");
     exchange_and_agree();
     CHECK("g show stash^:doomed stash:doomed | tail -1; g gc -q", "edit");
+
+    g_autoptr(GitLayout) layout = survey();
+    g_assert_true(git_exchange_release(&guest, layout->mirrors->pdata[0],
+                                       (const char *[]){"fork", NULL}, NULL));
+    CHECK("h for-each-ref refs/vmctl/vm; h gc -q --prune=now; g log -1 --format=%s stash^",
+          "doomed");
 }
 
 static void test_lost_state(void)
