@@ -178,7 +178,8 @@ class LibvirtVm(StockVm):
         )
         # Otherwise libvirt leaves a logging daemon behind.
         self._home.write(".config/libvirt/qemu.conf", 'stdio_handler = "file"\nmax_core = 0\n')
-        self._spawn(cleanup, "/usr/sbin/libvirtd")
+        log = f"LIBVIRT_LOG_OUTPUTS=4:file:{self._home.path}/libvirtd.log"
+        self._spawn(cleanup, "env", log, "/usr/sbin/libvirtd")
         wait_for(lambda: self._virsh("capabilities", check=False))
         self._virsh("domcapabilities", "--machine", "q35")
 
