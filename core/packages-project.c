@@ -1,18 +1,18 @@
 #include "core/packages-project.h"
 
 #include "common/files.h"
+#include "common/text.h"
 #include "gateway/packages-name.h"
 
 #include <sys/stat.h>
 
 #define MAX_MANIFEST_SIZE ((gsize)1 << 20)
-#define UTF8_MARK "\xef\xbb\xbf"
 #define UTF16_MARK "\xff\xfe"
 
 char *project_file_read(const char *path, gsize limit, GError **error)
 {
     struct stat status;
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) {
+    if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode)) {
         error_set(error, VMCTL_ERROR_INVALID, "%s is not a plain file; name one that is", path);
         return NULL;
     }
@@ -24,8 +24,7 @@ char *project_file_read(const char *path, gsize limit, GError **error)
         g_str_has_prefix(bytes, UTF16_MARK)
             ? g_convert(bytes, (gssize)length, "UTF-8", "UTF-16", NULL, NULL, NULL)
             : NULL;
-    char *text =
-        g_strdup(converted ?: bytes + g_str_has_prefix(bytes, UTF8_MARK) * strlen(UTF8_MARK));
+    char *text = g_strdup(converted ?: text_skip_byte_order_mark(bytes));
     char *kept = text;
     for (const char *c = text; *c; c++) {
         if (*c != '\r')

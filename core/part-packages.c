@@ -5,7 +5,9 @@
 #include "common/text.h"
 #include "core/packages-ledger.h"
 #include "core/packages-refresh.h"
+#include "core/packages-tokens.h"
 #include "core/part-network.h"
+#include "core/part-secrets.h"
 #include "gateway/packages-feed.h"
 #include "wire/install-scripts.h"
 
@@ -20,6 +22,7 @@ static json_t *held;           /* "package-held" events by release, oldest first
 static GHashTable *surveys;    /* SupervisorCall, by ID */
 static char *approved_scripts; /* as the guest has them */
 static gint64 last_fetch;      /* real time */
+static json_t *turned_away;    /* when each host last answered that it wants a login */
 
 static json_t *guard_rules(const Settings *settings)
 {
@@ -35,10 +38,11 @@ static json_t *guard_rules(const Settings *settings)
         g_autofree char *path = feed_path_in_cache(*feed, FEED_INDEX);
         json_array_append_new(indexes, json_string(path));
     }
-    return json_pack("{sO so so sO sO}", "min_age", settings_value(settings, "packages.min-age"),
+    return json_pack("{sO so so sO sO so}", "min_age", settings_value(settings, "packages.min-age"),
                      "allow", approvals, "feeds", indexes, "ignored",
                      settings_value(settings, "packages.ignore-advisories"), "cache_size",
-                     settings_value(settings, "packages.cache-size"));
+                     settings_value(settings, "packages.cache-size"), "authorizations",
+                     registry_authorizations(part_network_registries(), part_secrets_stored()));
 }
 
 static void on_fetched(const char *kind, json_t *fields, void *supervisor)
@@ -109,6 +113,7 @@ static void on_survey(const char *kind, json_t *fields, void *supervisor)
 static gboolean start(Supervisor *supervisor, GError **error)
 {
     held = json_object();
+    turned_away = json_object();
     surveys = g_hash_table_new(NULL, NULL);
     part_network_handle("package-fetched", on_fetched, supervisor);
     part_network_handle("package-held", on_held, supervisor);
@@ -214,12 +219,44 @@ static void mention_missing_feed(Supervisor *supervisor, Command *command)
                        summary);
 }
 
+/* npm's registry answers 404 for a private package, so as not to show that it exists. */
+static void audit(Supervisor *supervisor, const char *kind, json_t *details)
+{
+    gint64 status = g_str_equal(kind, "request") ? json_member_int(details, "status") : 0;
+    GPtrArray *registries =
+        status == 401 || status == 403 || status == 404 ? part_network_registries()->list : NULL;
+    for (guint i = 0; registries && i < registries->len; i++) {
+        const Registry *registry = registries->pdata[i];
+        if (g_strcmp0(registry->host, json_member_string(details, "host")) == 0)
+            json_object_set_new(turned_away, registry->host, json_integer(g_get_real_time()));
+    }
+}
+
+static void mention_tokens(Command *command)
+{
+    const Registries *registries = part_network_registries();
+    json_auto_t *passed_over = registry_authorizations(registries, part_secrets_stored());
+    for (guint i = 0; i < registries->list->len; i++) {
+        const Registry *registry = registries->list->pdata[i];
+        if (json_member_int(turned_away, registry->host) < command->started ||
+            json_object_get(passed_over, registry->url) || !registry_has_credentials(registry))
+            continue;
+        json_object_set_new(passed_over, registry->url, json_true());
+        g_autofree char *remedy = text_format_command(
+            (const char *const[]){"vmctl", "packages", "allow", "--token", registry->url, NULL});
+        command_notice(command, "if %s wants your login, grant it to this VM: %s", registry->host,
+                       remedy);
+    }
+}
+
 static void command_ended(Supervisor *supervisor, Command *command)
 {
     if (command->is_detached)
         return;
     if (command->status > 0 && json_object_size(held))
         mention_held(command);
+    if (command->status > 0 && json_object_size(turned_away))
+        mention_tokens(command);
     if (last_fetch >= command->started)
         mention_missing_feed(supervisor, command);
 }
@@ -250,6 +287,7 @@ const SupervisorPart part_packages = {
     .environment = environment,
     .reload = reload,
     .command_ended = command_ended,
+    .audit = audit,
     .describe = describe,
     .tick = tick,
     .methods = (const SupervisorMethod[]){{"packages-held", report_held},

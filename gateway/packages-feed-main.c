@@ -14,6 +14,7 @@
 #define WHOLE_FEED "all.zip"
 #define CHANGES_LIST "modified_id.csv"
 #define CHANGES_BYTES 400000
+#define BACKGROUND_NICENESS 10
 #define MAX_CHANGES 2000
 /* A record may be exported some time after the change that it is dated by. */
 #define OVERLAP_SECONDS ((gint64)6 * 3600)
@@ -163,7 +164,7 @@ int main(int argc, char **argv)
     setlocale(LC_CTYPE, "C.UTF-8");
     gboolean is_background = argc > 1 && g_str_equal(argv[1], "--background");
     if (is_background)
-        setpriority(PRIO_PROCESS, 0, 19);
+        setpriority(PRIO_PROCESS, 0, BACKGROUND_NICENESS);
     const char *feed = g_getenv(FEED_VARIABLE);
     g_autoptr(GError) error = NULL;
     if (!feed)

@@ -27,23 +27,28 @@ static gboolean is_plain_header(const char *name)
     return FALSE;
 }
 
-static HttpResponse *forward_plainly(Exchange *exchange, HttpRequest *request)
+static HttpResponse *forward_plainly(const Inquiry *inquiry, HttpRequest *request)
 {
     request->path[strcspn(request->path, "?")] = '\0';
     for (guint i = request->headers->len; i-- > 0;) {
         if (!is_plain_header(((HttpHeader *)request->headers->pdata[i])->name))
             g_ptr_array_remove_index(request->headers, i);
     }
-    return exchange_fetch(exchange, request);
+    if (*inquiry->authorization) {
+        g_autofree char *authorization = g_strdup(inquiry->authorization);
+        http_headers_set(request->headers, "Authorization", authorization);
+    }
+    return exchange_fetch(inquiry->exchange, request);
 }
 
-static HttpResponse *forward_audit(Exchange *exchange, HttpRequest *request)
+static HttpResponse *forward_audit(const Inquiry *inquiry, HttpRequest *request)
 {
     gint64 length = request->body ? request->body->length : 0;
     if (length < 0 || (gsize)length > MAX_AUDIT_SIZE)
-        return exchange_refuse(exchange, denial_new(NULL, "an audit request must state its length, "
-                                                          "of at most 4M"));
-    return forward_plainly(exchange, request);
+        return exchange_refuse(inquiry->exchange,
+                               denial_new(NULL, "an audit request must state its length, "
+                                                "of at most 4M"));
+    return forward_plainly(inquiry, request);
 }
 
 /* A company's server may hold more than registries, and a user may mean to publish. Allowing the
@@ -75,12 +80,12 @@ HttpResponse *packages_guard_serve(Exchange *exchange, HttpRequest *request)
 {
     g_autoptr(Route) route =
         route_new(json_object_get(exchange_config(exchange), "registries"), request);
-    Inquiry inquiry = inquiry_of(exchange, request);
+    Inquiry inquiry = inquiry_of(exchange, request, route->sources);
     switch (route->kind) {
     case ROUTE_PLAIN:
-        return forward_plainly(exchange, request);
+        return forward_plainly(&inquiry, request);
     case ROUTE_AUDIT:
-        return forward_audit(exchange, request);
+        return forward_audit(&inquiry, request);
     case ROUTE_METADATA:
     case ROUTE_VERSION:
         return metadata_serve(&inquiry, route);

@@ -1,6 +1,7 @@
 #include "gateway/packages-inquiry.h"
 
 #include "gateway/configuration.h"
+#include "gateway/packages-route.h"
 
 #define MAX_REDIRECTS 5
 #define MAX_USER_AGENT_LENGTH 1024
@@ -12,9 +13,39 @@ typedef struct {
     HttpRequest *request;
 } AnswerBody;
 
-Inquiry inquiry_of(Exchange *exchange, const HttpRequest *request)
+/* That of the innermost registry around the request. A file may lie outside them all, and then gets
+ * that of one on its host that may list it. */
+static const char *granted_authorization(const Inquiry *inquiry, const GArray *sources)
 {
-    return (Inquiry){exchange, request, json_object_get(exchange_config(exchange), "packages")};
+    const json_t *granted = json_object_get(inquiry->rules, "authorizations");
+    if (!json_object_size(granted))
+        return NULL;
+    g_autofree char *url = inquiry_url(inquiry);
+    const char *inner = "";
+    gsize i;
+    json_t *registry;
+    json_array_foreach (json_object_get(exchange_config(inquiry->exchange), "registries"), i,
+                        registry) {
+        const char *top = json_member_string(registry, "url");
+        if (g_str_has_prefix(url, top) && strlen(top) > strlen(inner))
+            inner = top;
+    }
+    const char *header = json_member_string(granted, inner);
+    for (i = 0; sources && i < sources->len && !header; i++) {
+        const char *top = g_array_index(sources, Source, i).registry;
+        if (strncmp(url, top, url_path(url) - url + 1) == 0)
+            header = json_member_string(granted, top);
+    }
+    return header;
+}
+
+Inquiry inquiry_of(Exchange *exchange, const HttpRequest *request, const GArray *sources)
+{
+    Inquiry inquiry = {exchange, request, json_object_get(exchange_config(exchange), "packages"),
+                       NULL};
+    inquiry.authorization =
+        granted_authorization(&inquiry, sources) ?: inquiry_header(&inquiry, "Authorization");
+    return inquiry;
 }
 
 const char *inquiry_header(const Inquiry *inquiry, const char *name)
@@ -34,13 +65,15 @@ char *inquiry_url(const Inquiry *inquiry)
 char *inquiry_credentials(const Inquiry *inquiry)
 {
     const HttpRequest *request = inquiry->request;
-    if (!request->tls || !*inquiry_header(inquiry, "Authorization"))
-        return g_strdup(inquiry_header(inquiry, "Authorization"));
+    if (!request->tls || !*inquiry->authorization)
+        return g_strdup(inquiry->authorization);
     g_autoptr(Config) config = config_current();
     g_autoptr(GPtrArray) used = g_ptr_array_new();
+    g_autoptr(GPtrArray) headers = http_headers_new();
+    http_headers_add(headers, "Authorization", inquiry->authorization);
     Target target = {request->host, request->port, request->method, request->path, FALSE};
-    g_autoptr(GPtrArray) headers = secrets_swap(config->secrets, &target, request->headers, used);
-    return g_strdup(http_headers_get(headers, "Authorization"));
+    g_autoptr(GPtrArray) swapped = secrets_swap(config->secrets, &target, headers, used);
+    return g_strdup(http_headers_get(swapped, "Authorization"));
 }
 
 static gssize read_answer(HttpBody *body, void *buffer, gsize size, GError **error)
@@ -60,7 +93,7 @@ static void free_answer(HttpBody *body)
 static void add_headers(const Inquiry *inquiry, HttpRequest *request, const char *accept)
 {
     const HttpRequest *guests = inquiry->request;
-    const char *authorization = inquiry_header(inquiry, "Authorization");
+    const char *authorization = inquiry->authorization;
     g_autofree char *client =
         g_strndup(inquiry_header(inquiry, "User-Agent"), MAX_USER_AGENT_LENGTH);
     if (*authorization && g_str_equal(request->host, guests->host) &&

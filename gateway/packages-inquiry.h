@@ -9,9 +9,11 @@ typedef struct {
     Exchange *exchange;
     const HttpRequest *request; /* the guest's */
     const json_t *rules;        /* see packages-judge.h */
+    const char *authorization;  /* the one granted to the VM, else the guest's, else "" */
 } Inquiry;
 
-Inquiry inquiry_of(Exchange *exchange, const HttpRequest *request);
+/* @sources are the request's route's, or NULL. */
+Inquiry inquiry_of(Exchange *exchange, const HttpRequest *request, const GArray *sources);
 
 /* The URL that the guest asked for, without its query. The caller frees it. */
 char *inquiry_url(const Inquiry *inquiry);

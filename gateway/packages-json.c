@@ -1,13 +1,13 @@
 #include "gateway/packages-json.h"
 
 #include "common/json.h"
+#include "common/text.h"
 
 #include <yajl/yajl_parse.h>
 
 #define MAX_NESTING 512
 #define MAX_TOKEN_SIZE ((goffset)16 << 20) /* the parser holds a whole one */
 #define MAX_TEXT_LENGTH 4096
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 typedef struct {
     char key[MAX_TEXT_LENGTH + 1];
@@ -119,9 +119,9 @@ static int on_array_end(void *walk)
 static yajl_status feed(Walk *walk, Scratch *document)
 {
     unsigned char chunk[64 << 10];
-    gsize count = scratch_read(document, 0, chunk, strlen(BYTE_ORDER_MARK));
-    if (count == strlen(BYTE_ORDER_MARK) && memcmp(chunk, BYTE_ORDER_MARK, count) == 0)
-        walk->chunk_start = (goffset)count;
+    char start[8] = "";
+    gsize count = scratch_read(document, 0, start, sizeof start - 1);
+    walk->chunk_start = count ? text_skip_byte_order_mark(start) - start : 0;
     while ((count = scratch_read(document, walk->chunk_start, chunk, sizeof chunk))) {
         yajl_status status = yajl_parse(walk->parser, chunk, count);
         if (status != yajl_status_ok)

@@ -5,7 +5,8 @@
  *   "allow"       approvals (packages-name.h), which waive the age and nothing else
  *   "feeds"       the malware indexes, as paths in the cache folder
  *   "ignored"     advisories that do not count
- *   "cache_size"  bytes */
+ *   "cache_size"  bytes
+ *   "authorizations"  the header to send to a registry, by its URL */
 #pragma once
 
 #include "gateway/packages-listing.h"

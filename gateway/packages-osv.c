@@ -1,6 +1,7 @@
 #include "gateway/packages-osv.h"
 
 #include "common/files.h"
+#include "common/text.h"
 #include "gateway/packages-malware.h"
 
 #include <archive.h>
@@ -8,7 +9,6 @@
 
 #define MALWARE_PREFIX "MAL-"
 #define MAX_RECORD_SIZE ((gsize)64 << 20)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 typedef struct archive Archive;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Archive, archive_read_free)
@@ -124,8 +124,7 @@ static gboolean add_text(OsvRecords *records, const char *name, const char *text
     if (!strstr(text, "\"" MALWARE_PREFIX))
         return TRUE;
     json_error_t failure;
-    text += g_str_has_prefix(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
-    json_auto_t *content = json_loads(text, JSON_ALLOW_NUL, &failure);
+    json_auto_t *content = json_loads(text_skip_byte_order_mark(text), JSON_ALLOW_NUL, &failure);
     if (!content)
         return error_set(error, VMCTL_ERROR_INVALID, "%s is not JSON (%s); mend or remove it", name,
                          failure.text);

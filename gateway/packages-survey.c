@@ -44,16 +44,12 @@ static gboolean judge_listed(const Inquiry *inquiry, const Listing *listing, jso
     return TRUE;
 }
 
-static gboolean ask_registry(const json_t *survey, const Source *source, json_t *package)
+static gboolean ask_registry(const Source *source, json_t *package)
 {
     g_autoptr(HttpRequest) request = http_request_new("GET", source->registry, NULL);
-    const char *authorization =
-        json_member_string(json_object_get(survey, "authorizations"), source->registry);
-    if (authorization)
-        http_headers_add(request->headers, "Authorization", authorization);
     Guest nobody = {.fd = -1, .host = request->host, .port = request->port, .tls = request->tls};
     g_autoptr(Exchange) exchange = exchange_new(&nobody, request);
-    Inquiry inquiry = inquiry_of(exchange, request);
+    Inquiry inquiry = inquiry_of(exchange, request, NULL);
 
     g_autoptr(HttpResponse) answer = NULL;
     g_autoptr(GError) error = NULL;
@@ -74,7 +70,7 @@ static gboolean serves_scope(const json_t *registry, const char *name)
 }
 
 /* Asks the registries that a client would: a scope's own, or else the general ones in turn. */
-static void survey_package(gpointer data, gpointer survey)
+static void survey_package(gpointer data, gpointer unused)
 {
     json_t *package = data;
     g_autoptr(Config) config = config_current();
@@ -96,14 +92,14 @@ static void survey_package(gpointer data, gpointer survey)
         if (g_strcmp0(json_member_string(registry, "kind"), kind) == 0 &&
             (is_scoped ? serves_scope(registry, source.name)
                        : !json_object_get(registry, "scope")) &&
-            (ask_registry(survey, &source, package) || source.ecosystem == ECOSYSTEM_NPM))
+            (ask_registry(&source, package) || source.ecosystem == ECOSYSTEM_NPM))
             return;
     }
 }
 
 static gpointer run_survey(gpointer survey)
 {
-    GThreadPool *pool = g_thread_pool_new(survey_package, survey, THREAD_COUNT, FALSE, NULL);
+    GThreadPool *pool = g_thread_pool_new(survey_package, NULL, THREAD_COUNT, FALSE, NULL);
     gsize i;
     json_t *package;
     json_array_foreach (json_object_get(survey, "packages"), i, package)

@@ -7,6 +7,7 @@ libvmctl_a_SOURCES += \
 	core/packages-ledger.c core/packages-ledger.h \
 	core/packages-lockfile.c core/packages-project.c core/packages-project.h \
 	core/packages-refresh.c core/packages-refresh.h \
+	core/packages-tokens.c core/packages-tokens.h \
 	core/part-packages.c
 
 # The part of the guard that needs no connection.
@@ -35,3 +36,8 @@ gateway_vmctl_feed_SOURCES = gateway/packages-feed-main.c gateway/packages-osv.c
 gateway_vmctl_feed_LDADD = $(LDADD) $(UNPACK_LIBS)
 
 guest_vmctl_guest_SOURCES += guest/install-scripts.c wire/install-scripts.h
+
+check_PROGRAMS += tests/unit/test-packages
+tests_unit_test_packages_SOURCES = tests/unit/test-packages.c $(PACKAGES_FILTER_SOURCE_FILES) \
+	gateway/http.c gateway/http-body.c gateway/packages-osv.c
+tests_unit_test_packages_LDADD = $(LDADD) $(GATEWAY_LIBS) $(YAJL_LIBS) $(UNPACK_LIBS)

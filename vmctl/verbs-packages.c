@@ -1,3 +1,4 @@
+#include "core/packages-tokens.h"
 #include "core/packages.h"
 #include "vmctl/print.h"
 #include "vmctl/verb.h"
@@ -88,9 +89,13 @@ static gboolean run_allow(Invocation *invocation, GError **error)
     gboolean is_global = invocation_has(invocation, "global");
     gboolean is_lockfile = invocation_has(invocation, "lockfile");
     gboolean is_scripts = invocation_has(invocation, "scripts");
-    if (is_lockfile && (is_global || is_scripts))
+    gboolean is_token = invocation_has(invocation, "token");
+    if (is_lockfile + is_scripts + is_token > 1)
         return error_set(error, VMCTL_ERROR_INVALID,
-                         "--lockfile goes only with --yes; leave out the other options");
+                         "choose one of --lockfile, --scripts and --token");
+    if (is_global && (is_lockfile || is_token))
+        return error_set(error, VMCTL_ERROR_INVALID,
+                         "this is done for one VM at a time; leave out --global");
     if (!is_lockfile && !*operands)
         return error_set(error, VMCTL_ERROR_INVALID,
                          "nothing to allow; give NAME@VERSION, or --lockfile");
@@ -100,6 +105,8 @@ static gboolean run_allow(Invocation *invocation, GError **error)
     if (is_lockfile)
         return packages_allow_lockfiles(vm, operands, invocation->target.folder, invocation->user,
                                         error);
+    if (is_token)
+        return packages_grant_tokens(vm, operands, invocation->user, error);
     return is_scripts ? allow_scripts(invocation, vm, error)
                       : packages_allow(vm, operands, invocation->user, error);
 }
@@ -138,6 +145,7 @@ static const VerbOption allow_options[] = {
     {"yes", NULL, "Approve a lockfile's entries without asking"},
     {"scripts", NULL,
      "Let these npm packages run install scripts, and run those that were skipped"},
+    {"token", NULL, "Let the VM use your login to these registries, without seeing it"},
     {"global", NULL, "For every VM"},
     {0}};
 
