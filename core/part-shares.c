@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #define SAVED_SERVER "file-server"
+#define PNPM_STORE ".local/share/pnpm/store"
 
 typedef struct {
     Share share;        /* owns what it points to */
@@ -291,12 +292,20 @@ int part_shares_connect(GError **error)
     return file_server_connect(server, error);
 }
 
-/* Guest-only folders are mounts of their own, which these tools cannot hard-link into. pnpm would
- * move its store into the share for that reason, and uv would warn at every install. */
+/* Guest-only folders are mounts of their own, into which no cache can be hard-linked. uv would warn
+ * of that at every install, and pnpm would move its store into the share. */
 static void environment(Supervisor *supervisor, WireBuffer *fields)
 {
     wire_fields_add(fields, "env", "UV_LINK_MODE=copy");
-    wire_fields_add(fields, "env", "PNPM_HOME=%s/.local/share/pnpm", g_get_home_dir());
+    wire_fields_add(fields, "env", "pnpm_config_store_dir=%s/" PNPM_STORE, g_get_home_dir());
+}
+
+/* Before version 11 pnpm takes only npm's variables, and npm warns of those it does not know. */
+static void guest_setup(Supervisor *supervisor, WireBuffer *fields)
+{
+    add_mount_fields(supervisor, fields);
+    wire_fields_add(fields, "user-file", "%s/.config/pnpm/rc\nstore-dir=~/" PNPM_STORE "\n",
+                    g_get_home_dir());
 }
 
 static gboolean reload(Supervisor *supervisor, GError **error)
@@ -322,7 +331,7 @@ static void stop(Supervisor *supervisor)
 
 const SupervisorPart part_shares = {
     .start = start,
-    .guest_setup = add_mount_fields,
+    .guest_setup = guest_setup,
     .guest_ready = share_events_guest_ready,
     .environment = environment,
     .reload = reload,

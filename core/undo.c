@@ -106,6 +106,21 @@ json_t *undo_restore(const Vm *vm, UndoChoice choice, GError **error)
     return g_steal_pointer(&total);
 }
 
+void undo_add_losses(const Vm *vm, GStrvBuilder *losses)
+{
+    json_auto_t *list = undo_list(vm, NULL);
+    gint64 count = 0;
+    gsize index;
+    json_t *batch;
+    json_array_foreach (list, index, batch)
+        count += json_member_int(batch, "count");
+    g_autofree char *loss = g_strdup_printf("the copies that 'vmctl undo' keeps of what the guest "
+                                            "deleted or overwrote (%" G_GINT64_FORMAT ")",
+                                            count);
+    if (count > 0)
+        g_strv_builder_add(losses, loss);
+}
+
 gboolean undo_forget(const Vm *vm, UndoChoice choice, GError **error)
 {
     if (!choice.id && !choice.all)

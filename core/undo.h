@@ -15,4 +15,7 @@ json_t *undo_list(const Vm *vm, GError **error);
  * and the number of the guest's batches that are left. */
 json_t *undo_restore(const Vm *vm, UndoChoice choice, GError **error);
 
+/* Adds a line if removing @vm would lose anything that can be undone. */
+void undo_add_losses(const Vm *vm, GStrvBuilder *losses);
+
 gboolean undo_forget(const Vm *vm, UndoChoice choice, GError **error);

@@ -6,6 +6,7 @@
 #include "core/saved.h"
 #include "core/storage.h"
 #include "core/template.h"
+#include "core/undo.h"
 #include "core/vm-life.h"
 
 #include <unistd.h>
@@ -25,6 +26,7 @@ GStrv vm_losses(Vm *vm, User *user)
 {
     g_autoptr(GStrvBuilder) losses = g_strv_builder_new();
     vm_git_add_losses(vm, losses);
+    undo_add_losses(vm, losses);
     add_disk_loss(losses, vm, "data", "the guest's home folder and guest-only folders");
     add_disk_loss(losses, vm, "system", "installed packages and other changes to the system");
     gsize snapshots = json_object_size(json_object_get(vm->record, "snapshots"));

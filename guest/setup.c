@@ -66,8 +66,26 @@ static bool enter_root_disk(void)
            guest_fail("cannot enter the system disk");
 }
 
+/* These are the user's to change, so one that exists is left alone and a failure stops nothing. */
+static void offer_user_files(WireFields fields)
+{
+    for (const char *file; (file = wire_fields_next(&fields, "user-file"));) {
+        const char *content = strchr(file, '\n');
+        scoped_memory char *path = guest_format("%.*s", (int)strcspn(file, "\n"), file);
+        char *slash = strrchr(path, '/');
+        if (!content || !slash || access(path, F_OK) == 0)
+            continue;
+        scoped_memory char *folder = guest_format("%.*s", (int)(slash - path), path);
+        if (!guest_make_folders(folder, guest_user.uid, guest_user.gid) ||
+            !guest_update_file(path, content + 1, 0644) ||
+            lchown(path, guest_user.uid, guest_user.gid) < 0)
+            return;
+    }
+}
+
 bool setup_files(WireFields fields)
 {
+    offer_user_files(fields);
     for (const char *file; (file = wire_fields_next(&fields, "file"));) {
         int path_length = (int)strcspn(file, "\n");
         scoped_memory char *path = guest_format("%.*s", path_length, file);

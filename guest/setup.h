@@ -13,7 +13,8 @@ bool setup_machine(WireFields fields);
 /* The same, less what a machine that was saved while in use already has. */
 bool setup_woken_machine(WireFields fields);
 
-/* Writes each field "file", which is a path, a newline, and the content. */
+/* Writes each field "file", which is a path, a newline, and the content. A field
+ * "user-file" is the same, but belongs to the user and is written only if it is missing. */
 bool setup_files(WireFields fields);
 
 /* Writes out what the disks' caches hold. */

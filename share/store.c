@@ -7,6 +7,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* Many times what the kernel takes to write a file out. */
+#define SPENT_BATCH_SECONDS 300
+
 char *store_path(const char *state_dir, const char *name, const char *file)
 {
     return g_build_filename(state_dir, STORE_FOLDER, name, file, NULL);
@@ -18,6 +21,16 @@ int store_create_batch(int undo_folder, const char *name)
     if (batch < 0 || !fd_write_all(batch, STORE_UNDO_HEADER, sizeof STORE_UNDO_HEADER))
         return -1;
     return g_steal_fd(&batch);
+}
+
+gboolean store_batch_is_spent(int undo_folder, const char *name)
+{
+    struct stat status;
+    if (fstatat(undo_folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || (status.st_mode & S_IWUSR))
+        return FALSE;
+    if (g_get_real_time() / G_USEC_PER_SEC - status.st_ctime > SPENT_BATCH_SECONDS)
+        unlinkat(undo_folder, name, 0);
+    return TRUE;
 }
 
 /* The body is @text or, if that is NULL, the content of @file. */

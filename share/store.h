@@ -51,3 +51,8 @@ int store_append_move(int batch, const char *from, const char *to);
 
 /* Makes the batch @name in @undo_folder and returns its descriptor, or -1 with errno. */
 int store_create_batch(int undo_folder, const char *name);
+
+/* A batch that has been restored is made read-only rather than deleted, as it may be the only
+ * durable copy for a while. This says whether @name is one, and deletes it once that time is over.
+ */
+gboolean store_batch_is_spent(int undo_folder, const char *name);

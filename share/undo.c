@@ -91,7 +91,7 @@ static Batch *batch_open(const UndoShare *share, const char *id, gboolean lock, 
         error_errno(error, "cannot read %s", path);
         return NULL;
     }
-    batch->size = status.st_nlink > 0 ? status.st_size : 0;
+    batch->size = status.st_nlink > 0 && (status.st_mode & S_IWUSR) ? status.st_size : 0;
     g_autofree char *header = read_text(batch->fd, 0, sizeof STORE_UNDO_HEADER);
     if (header && !g_str_equal(header, STORE_UNDO_HEADER)) {
         error_set(error, VMCTL_ERROR_INVALID, "%s has an unknown format; use a newer vmctl", path);
@@ -117,7 +117,10 @@ json_t *share_undo_list(const UndoShare *share, GError **error)
     g_autofree char *folder = store_path(share->state_dir, share->name, STORE_UNDO);
     g_auto(GStrv) ids = folder_list(folder);
     json_auto_t *list = json_array();
+    auto_fd undo_folder = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     for (GStrv id = ids; *id; id++) {
+        if (store_batch_is_spent(undo_folder, *id))
+            continue;
         g_autoptr(Batch) batch = batch_open(share, *id, FALSE, error);
         if (!batch)
             return NULL;
@@ -239,7 +242,7 @@ json_t *share_undo_restore(const UndoShare *share, const char *id, GError **erro
     g_autofree char *undo_path = store_path(share->state_dir, share->name, STORE_UNDO);
     auto_fd undo_folder = open(undo_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     auto_fd root = open("/", O_PATH | O_CLOEXEC);
-    auto_fd top = beneath_open(root, g_path_skip_root(share->host_path), O_RDONLY | O_DIRECTORY, 0);
+    auto_fd top = beneath_open(root, g_path_skip_root(share->host_path), O_PATH | O_DIRECTORY, 0);
     if (top < 0) {
         error_errno(error, "cannot open %s", share->host_path);
         return NULL;
@@ -261,9 +264,10 @@ json_t *share_undo_restore(const UndoShare *share, const char *id, GError **erro
     }
     fd_clear(&restore.replaced_batch);
 
-    /* The batch may be the only durable copy until the files are. */
-    if (json_array_size(failed) == 0 && syncfs(top) == 0 && !share_undo_forget(share, id, error))
+    if (json_array_size(failed) == 0 && fchmod(batch->fd, S_IRUSR) < 0) {
+        error_errno(error, "cannot write in %s", undo_path);
         return NULL;
+    }
     return g_steal_pointer(&result);
 }
 

@@ -16,7 +16,7 @@ json_t *share_undo_list(const UndoShare *share, GError **error);
 
 /* Undoes the batch, latest record first. What stands in the way goes into a new batch, or is
  * renamed if it is a folder. Returns {restored, replaced, failed}: two lists of paths, and one of
- * {path, reason}. The batch is deleted unless something failed. */
+ * {path, reason}. The batch is used up unless something failed. */
 json_t *share_undo_restore(const UndoShare *share, const char *id, GError **error);
 
 gboolean share_undo_forget(const UndoShare *share, const char *id, GError **error);

@@ -219,3 +219,33 @@ def test_a_share_that_became_a_link_is_not_followed(home):
     assert "symbolic link" in project.vmctl("up", check=False).stderr
     project.vmctl("mount", "rm", plain.path)
     project.vmctl("up")
+
+
+@pytest.mark.one_host
+def test_a_tree_of_200000_files(home):
+    project = home.project(files={".gitignore": "tree\n"})
+    for folder in range(200):
+        path = project.write(f"tree/{folder}/0", "").parent
+        for file in range(1, 1000):
+            os.mknod(f"{path}/{file}")
+    limited = ("prlimit", "--nofile=1024:20000", sealed.VMCTL, "exec", "--", "sh", "-c")
+    walks = project.run(
+        *limited, "for i in 1 2; do find tree -type f -size 0 | wc -l; done", timeout=600
+    )
+    assert (walks.stdout, walks.stderr) == ("200000\n200000\n", "")
+    project.write("tree/7/7", "still works")
+    assert project.guest("cat tree/7/7").stdout == "still works"
+
+
+@pytest.mark.online
+def test_package_managers_keep_to_the_data_disk(online_home):
+    manifest = '{"scripts": {"prepare": "husky"}, "dependencies": {"husky": "9.1.7"}}'
+    files = {"package.json": manifest, ".husky/pre-commit": "echo hook ran\n"}
+    project = online_home.project(files={**files, ".gitignore": "node_modules\n.venv\n"})
+    script = """set -e
+        pnpm install; git commit --allow-empty -m Second
+        rm -rf node_modules; npm install --no-audit --ignore-scripts; ls node_modules/husky/index.js
+        python3 -m venv --without-pip .venv; uv venv --clear; .venv/bin/python -c pass"""
+    assert "hook ran" in project.guest(script, timeout=600).stderr
+    on_host = project.git("status", "--short", "--ignored").split("\n")
+    assert on_host == ["?? package-lock.json", "?? pnpm-lock.yaml"]

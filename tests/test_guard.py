@@ -140,6 +140,7 @@ def test_undo_brings_back_a_wiped_worktree(home):
     project.guest("sleep 0.05")
     project.guest("rm -rf ./* .gitignore; ln -s /tmp src", root=True)
     assert set(snapshot(project.path)) == {"src"}
+    assert "vmctl undo" in project.vmctl("rm", check=False).stderr
     project.vmctl("undo")
     assert snapshot(project.path) == edited
     assert project.guest("cat src/tracked").stdout == "junk\n"
@@ -158,7 +159,7 @@ def test_nothing_is_destroyed_past_the_budget(guarded):
     guarded.vmctl("config", "set", "share.undo-budget", "1M")
     for name in "first", "second":
         guarded.write(name, b"x" * 600_000)
-    own = "head -c 2000000 /dev/zero > own; rm own"
+    own = "head -c 2000000 /dev/zero > own; ln own link; rm link own"
     attempts = ["rm first", "rm second", "echo > second", "mv README second", own]
     assert succeeding(guarded, attempts) == ["rm first", own]
     assert "share.undo-budget" in guarded.guest("rm second; sleep 0.1").stderr

@@ -110,7 +110,8 @@ static void make_room(Keeper *keeper, guint64 wanted, guint64 limit)
         keeper->used = 0;
         for (struct dirent *entry; (entry = beneath_next_entry(listing));) {
             struct statx status;
-            if (status_read(keeper->undo_folder, entry->d_name, &status) != 0)
+            if (store_batch_is_spent(keeper->undo_folder, entry->d_name) ||
+                status_read(keeper->undo_folder, entry->d_name, &status) != 0)
                 continue;
             keeper->used += status.stx_size;
             if (status.stx_mtime.tv_sec * G_USEC_PER_SEC < oldest_time) {
@@ -125,12 +126,13 @@ static void make_room(Keeper *keeper, guint64 wanted, guint64 limit)
     }
 }
 
-/* `vmctl undo` locks a batch while it restores it, and then deletes it. */
+/* `vmctl undo` locks a batch while it restores it, and then marks it as spent. */
 static gboolean lock_batch(Keeper *keeper)
 {
     struct statx status;
     return keeper->batch >= 0 && flock(keeper->batch, LOCK_EX | LOCK_NB) == 0 &&
-           status_read(keeper->batch, "", &status) == 0 && status.stx_nlink > 0;
+           status_read(keeper->batch, "", &status) == 0 && status.stx_nlink > 0 &&
+           (status.stx_mode & S_IWUSR);
 }
 
 static gboolean has_room(Keeper *keeper, guint64 length, guint64 limit)

@@ -145,13 +145,21 @@ int op_remove(Request *request)
         return failure;
 
     request_changes(request, &place);
+    /* Losing one of several names changes the file's times, but not whose it is. */
+    Keeper *keeper = place.export->keeper;
+    gboolean stays_guests = !S_ISDIR(place.status.stx_mode) && place.status.stx_nlink > 1 &&
+                            keeper_is_guests(keeper, &place.status);
+    auto_fd survivor =
+        stays_guests ? beneath_open(place.folder, place.name, O_PATH | O_NOFOLLOW, 0) : -1;
     int flags = request->header->opcode == FUSE_RMDIR ? AT_REMOVEDIR : 0;
     if (unlinkat(place.folder, place.name, flags) < 0) {
         failure = errno;
-        keeper_retract(place.export->keeper);
+        keeper_retract(keeper);
         return failure;
     }
     note_unlinked(&place);
+    if (survivor >= 0 && status_read(survivor, "", &place.status) == 0)
+        keeper_mark(keeper, &place.status);
     return 0;
 }
 

@@ -16,6 +16,9 @@
 /* Past this many, starting from an empty cache is faster than replaying. */
 #define PENDING_LIMIT 1000
 
+/* A guest that holds on to more than this describes only spoils its own view. */
+#define COMPARISON_LIMIT ((gsize)16 << 20)
+
 typedef struct {
     Node *folder;
     char *name;
@@ -210,7 +213,7 @@ static void add_pending_changes(Replay *replay)
 static void add_differences(Replay *replay)
 {
     g_autoptr(GList) nodes = g_hash_table_get_values(replay->tree->nodes);
-    for (GList *next = nodes; next; next = next->next) {
+    for (GList *next = nodes; next && replay->output->len < COMPARISON_LIMIT; next = next->next) {
         Node *node = next->data;
         PLACE(place);
         if (place_of_node(&place, node) != 0) {
