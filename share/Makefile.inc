@@ -21,6 +21,7 @@ share_libserver_a_SOURCES = \
 	share/server/pretend.c \
 	share/server/replay.c share/server/replay.h \
 	share/server/request.c share/server/request.h \
+	share/server/retry.c share/server/retry.h \
 	share/server/saved.c share/server/saved.h \
 	share/server/staging.c share/server/staging.h \
 	share/server/tree.c share/server/tree.h \

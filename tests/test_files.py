@@ -172,6 +172,16 @@ def test_guest_only_folders_come_and_go_on_the_data_disk(home):
     assert on_host == [copy.parent] and os.listdir(copy.parent) == ["host.js"]
 
 
+def test_guest_only_folders_follow_a_restored_snapshot(home):
+    project = home.project()
+    project.guest("mkdir node_modules; echo saved > node_modules/file")
+    project.vmctl("snapshot", "save", "before")
+    project.guest("rm -r node_modules; mkdir .venv")
+    project.vmctl("snapshot", "restore", "before")
+    look = "ls -A; cat node_modules/file; rm -r node_modules"
+    assert project.guest(look).stdout.split() == [".git", "README", "node_modules", "saved"]
+
+
 def test_mount_adds_and_removes_folders_live(home, project):
     other = home.project(files={"marker": "other\n", ".envrc": ""})
     other.write(".env", "secret")

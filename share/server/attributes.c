@@ -4,6 +4,7 @@
 #include "common/files.h"
 #include "share/server/guard.h"
 #include "share/server/keeper.h"
+#include "share/server/retry.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -71,6 +72,7 @@ void attributes_reply(Request *request, Node *node, const struct statx *status)
 void attributes_fill_entry(struct fuse_entry_out *entry, Node *node, const struct statx *status)
 {
     node->lookups++;
+    node->last_lookup = g_get_monotonic_time();
     *entry = (struct fuse_entry_out){.nodeid = node->id,
                                      .entry_valid = node->parent ? validity_in(node->parent) : 0,
                                      .attr_valid = attribute_validity(node),
@@ -129,10 +131,15 @@ int op_lookup(Request *request)
     if (failure)
         return failure;
     struct fuse_entry_out *entry = request_reply(request, sizeof *entry);
-    if (place.exists)
-        return attributes_enter(entry, &place) ? 0 : ENFILE;
-    entry->entry_valid = validity_in(request->node);
-    return 0;
+    if (!place.exists) {
+        entry->entry_valid = validity_in(request->node);
+        return 0;
+    }
+    auto_fd opened = retry_open(request->header->pid, &place);
+    Node *node = attributes_enter(entry, &place);
+    if (node && opened >= 0)
+        retry_hold(request->header->pid, node, g_steal_fd(&opened));
+    return node ? 0 : ENFILE;
 }
 
 int attributes_find(Node *node, Place *place, Handle **handle)

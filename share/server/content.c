@@ -4,6 +4,7 @@
 #include "share/beneath.h"
 #include "share/server/guard.h"
 #include "share/server/keeper.h"
+#include "share/server/retry.h"
 #include "share/server/staging.h"
 
 #include <errno.h>
@@ -103,16 +104,17 @@ int content_truncate(Request *request, Handle *handle, guint64 size)
 }
 
 /* The host has changed the file and the news has not reached the guest, whose cached size is
- * wrong. ESTALE makes its kernel look the file up and open it again, but only once. */
+ * wrong. ESTALE makes its kernel look the file up and open it again. It does that only once, so
+ * an open that closely follows a lookup goes through. */
 static gboolean should_bounce(Node *node, const struct statx *status)
 {
     if (node->stamp == status_stamp(status))
         return FALSE;
     node->pages_are_current = false;
     gint64 now = g_get_monotonic_time();
-    if (now - node->last_bounce < G_USEC_PER_SEC)
+    if (now - node->last_lookup < G_USEC_PER_SEC)
         return FALSE;
-    node->last_bounce = now;
+    node->last_lookup = now;
     return TRUE;
 }
 
@@ -125,13 +127,21 @@ static int access_of(guint32 flags)
 int op_open(Request *request)
 {
     guint32 flags = ((const struct fuse_open_in *)request->arguments)->flags;
+    Handle *handle = retry_finish(request->header->pid, request->node);
+    if (handle && access_of(flags) == O_RDONLY && has_handles_left(request->tree)) {
+        request->node->pages_are_current = false;
+        reply_with_handle(request, handle);
+        return 0;
+    }
+    g_clear_pointer(&handle, handle_free);
+
     PLACE(place);
     int failure = place_of_node(&place, request->node);
     if (failure)
         return failure;
     if (should_bounce(request->node, &place.status))
         return ESTALE;
-    Handle *handle = content_open(request->node, &place, access_of(flags));
+    handle = content_open(request->node, &place, access_of(flags));
     if (!handle)
         return errno;
     failure = flags & O_TRUNC ? content_truncate(request, handle, 0) : 0;

@@ -107,6 +107,24 @@ gboolean export_configure(Export *export, ShareRules *rules, guint64 undo_budget
     return TRUE;
 }
 
+static void drop_mount_points_in(Export *export, const char *folder)
+{
+    g_autoptr(DIR) listing = beneath_open_listing(export->private_fd, folder);
+    for (struct dirent *entry; listing && (entry = beneath_next_entry(listing));) {
+        g_autofree char *path = g_build_filename(folder, entry->d_name, NULL);
+        SharePathClass class = share_rules_classify(export->rules, path);
+        if (!share_path_is_private(class))
+            drop_mount_points_in(export, path);
+        if (class == SHARE_PATH_GUEST_ONLY || !share_path_is_private(class))
+            unlinkat(dirfd(listing), entry->d_name, AT_REMOVEDIR);
+    }
+}
+
+void export_drop_mount_points(Export *export)
+{
+    drop_mount_points_in(export, "");
+}
+
 void export_remove(Export *export)
 {
     Tree *tree = export->tree;

@@ -11,6 +11,10 @@ Export *export_add(Tree *tree, const char *name, int host_fd, int store_fd, gboo
 /* Takes ownership of @rules, which hold even if the .git files cannot be written. */
 gboolean export_configure(Export *export, ShareRules *rules, guint64 undo_budget, GError **error);
 
+/* Removes the empty mount points of guest-only folders. The guest makes those that its data disk,
+ * which may have been rewound, calls for. */
+void export_drop_mount_points(Export *export);
+
 /* Closes every descriptor into the share, the guest's open files included. */
 void export_remove(Export *export);
 

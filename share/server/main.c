@@ -9,6 +9,7 @@
  *   keeper.c, journal.c         what it did change, for undo and review
  *   watcher.c, replay.c,        what the host changed, for the guest's caches and watchers
  *   pretend.c
+ *   retry.c                     opening a file that the host keeps replacing
  *   saved.c                     what the guest knows, across a snapshot
  *
  * There is one thread, so nothing that a guest does comes between a check and its use. */
@@ -75,6 +76,7 @@ static gboolean run_add(Server *server, const json_t *message, GError **error)
                    server->store, json_member_bool(message, "read_only"), error);
     if (!export || !run_update(server, message, error))
         return FALSE;
+    export_drop_mount_points(export);
     saved_restore(export);
     return TRUE;
 }

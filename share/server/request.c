@@ -1,6 +1,7 @@
 #include "share/server/request.h"
 
 #include "share/server/journal.h"
+#include "share/server/retry.h"
 #include "wire/share-replay.h"
 
 #include <errno.h>
@@ -211,6 +212,8 @@ gsize request_answer(const char *bytes, gsize length, char *reply, gsize reply_r
         if (operations[header->opcode].flags & NO_REPLY)
             return 0;
     }
+    if (failure == ESTALE && header->gid < REPLAY_GID_CREATE)
+        retry_expect(tree, header->pid);
     *answer = (struct fuse_out_header){
         .len = (guint32)(sizeof *answer + (failure ? 0 : request.reply_length)),
         .error = -failure,

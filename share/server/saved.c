@@ -157,8 +157,13 @@ static void restore_node(Node *parent, const Record *record, const char *name)
     node_move(node, parent, name);
 
     PLACE(place);
-    if (place_of_name(&place, parent, name) != 0 || !place.exists ||
-        (place.status.stx_mode & S_IFMT) != record->type)
+    if (place_of_name(&place, parent, name) != 0)
+        return;
+    /* The saved guest has a guest-only folder mounted here. */
+    if (!place.exists && place.class == SHARE_PATH_GUEST_ONLY && S_ISDIR(record->type) &&
+        !parent->is_private && place_prepare(&place) == 0 && mkdirat(place.folder, name, 0755) == 0)
+        place_refresh(&place);
+    if (!place.exists || (place.status.stx_mode & S_IFMT) != record->type)
         return;
     /* The guest never reads a link again, so one that has changed must be another node. */
     if (S_ISLNK(record->type) && status_stamp(&place.status) != record->stamp)

@@ -49,10 +49,10 @@ struct Node {
     Identity identity;
     Node *parent; /* with name, NULL for the top of a share and for a file that lost its name */
     char *name;
-    guint64 lookups; /* the guest's references */
-    guint holds;     /* the server's: children, handles, and changes not yet replayed */
-    guint64 stamp;   /* status_stamp() as the guest last heard it */
-    gint64 last_bounce;
+    guint64 lookups;    /* the guest's references */
+    guint holds;        /* the server's: children, handles, and changes not yet replayed */
+    guint64 stamp;      /* status_stamp() as the guest last heard it */
+    gint64 last_lookup; /* monotonic */
     GSList *handles;
     int watch; /* an inotify watch on this folder, or 0 */
     bool is_private;
@@ -69,6 +69,12 @@ typedef struct {
     Node *staged_parent; /* these two: where the content is meant to go; see staging.h */
     char *staged_name;
 } Handle;
+
+/* See retry.h. */
+typedef struct {
+    guint32 thread;
+    guint64 handle;
+} Retry;
 
 typedef void (*TreeEventFunc)(json_t *event, void *data); /* steals @event */
 
@@ -88,6 +94,7 @@ struct Tree {
     Watcher *watcher;
     Replay *replay;
     GQueue listings;
+    Retry retries[16];
     struct {
         gint64 second;
         guint count;

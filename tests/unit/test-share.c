@@ -84,7 +84,7 @@ static void count_refusal(json_t *event, void *data)
 static int ask(Fixture *fixture, guint32 opcode, guint64 node, const void *arguments, gsize length,
                const char *text)
 {
-    struct fuse_in_header header = {.opcode = opcode, .nodeid = node};
+    struct fuse_in_header header = {.opcode = opcode, .nodeid = node, .pid = 7};
     g_autoptr(GString) bytes = g_string_new_len((const char *)&header, sizeof header);
     g_string_append_len(bytes, arguments ? arguments : "", (gssize)length);
     if (text)
@@ -240,6 +240,22 @@ static void test_handles_are_bounded(Fixture *fixture, gconstpointer unused)
     g_assert_cmpint(write_to(fixture, file, "through a handle for reading"), ==, EBADF);
 }
 
+static void test_a_file_replaced_twice_still_opens(Fixture *fixture, gconstpointer unused)
+{
+    guint64 folder = look_up(fixture, fixture->top, "folder");
+    guint64 node = look_up(fixture, folder, "file");
+    struct fuse_open_in reading = {.flags = O_RDONLY};
+    put(fixture, "repo/folder/file", "second");
+    g_assert_cmpint(ask(fixture, FUSE_OPEN, node, &reading, sizeof reading, NULL), ==, ESTALE);
+    node = look_up(fixture, folder, "file");
+    put(fixture, "repo/folder/file", "third");
+    g_assert_cmpint(ask(fixture, FUSE_OPEN, node, &reading, sizeof reading, NULL), ==, 0);
+
+    struct fuse_read_in wanted = {.fh = ((const struct fuse_open_out *)reply_body)->fh, .size = 6};
+    g_assert_cmpint(ask(fixture, FUSE_READ, node, &wanted, sizeof wanted, NULL), ==, 0);
+    g_assert_cmpmem(reply_body, 6, "second", 6);
+}
+
 static void test_saved_state_carries_over_to_a_copy(Fixture *fixture, gconstpointer unused)
 {
     guint64 top = fixture->top;
@@ -361,6 +377,7 @@ int main(int argc, char **argv)
         {"/share/no-way-out", test_no_way_out},
         {"/share/approved-content", test_only_approved_content_lands},
         {"/share/handles", test_handles_are_bounded},
+        {"/share/replaced-twice", test_a_file_replaced_twice_still_opens},
         {"/share/saved", test_saved_state_carries_over_to_a_copy},
         {"/share/changes", test_changes_are_logged_until_cleared},
         {"/share/random-requests", test_random_requests},
