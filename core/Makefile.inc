@@ -1,5 +1,8 @@
 libvmctl_a_SOURCES += \
 	core/accelerator.c core/accelerator.h \
+	core/agent-file.c core/agent-file.h \
+	core/agent-layer.c core/agent-layer.h \
+	core/agent.c core/agent.h \
 	core/bounded-log.c core/bounded-log.h \
 	core/builder.c core/builder.h \
 	core/config.c core/config.h \
@@ -12,6 +15,7 @@ libvmctl_a_SOURCES += \
 	core/machine.c core/machine.h \
 	core/memory-image.c core/memory-image.h \
 	core/mount.c core/mount.h \
+	core/part-agents.c \
 	core/part-disk-space.c \
 	core/part-identity.c \
 	core/part-image.c \

@@ -13,6 +13,7 @@ const SupervisorPart *const supervisor_parts[] = {
     &part_keys,
     &part_git_config,
     &part_image,
+    &part_agents,
     &part_startup,
     /* Last, so that what the others report as a command ends is still tied to it. */
     &part_audit,

@@ -8,6 +8,7 @@ extern const SupervisorPart *const supervisor_parts[];
 
 extern const SupervisorPart part_identity;
 extern const SupervisorPart part_image;
+extern const SupervisorPart part_agents;
 extern const SupervisorPart part_startup;
 extern const SupervisorPart part_network;
 extern const SupervisorPart part_git;

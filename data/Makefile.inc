@@ -16,6 +16,16 @@ data/apparmor-profile: vmctl/vmctl
 reference: vmctl/vmctl
 	$(MAKE_MANUAL) reference.md >$(srcdir)/docs/reference.md
 
+# The copies let vmctl find them when it is not installed.
+agentdir = $(pkgdatadir)/agents
+agent_DATA = agents/claude.conf agents/codex.conf agents/gemini.conf agents/opencode.conf \
+	agents/pi.conf
+EXTRA_DIST += data/agents
+CLEANFILES += $(agent_DATA)
+
+agents/%.conf: $(srcdir)/data/agents/%.conf
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(INSTALL_DATA) $< $@
+
 bashcompletiondir = $(datadir)/bash-completion/completions
 zshcompletiondir = $(datadir)/zsh/site-functions
 fishcompletiondir = $(datadir)/fish/vendor_completions.d
@@ -27,7 +37,7 @@ data/completions/vmctl: $(srcdir)/data/completions/vmctl.bash
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(INSTALL_DATA) $< $@
 
 EXTRA_DIST += data/make-manual.py data/completions/vmctl.bash data/enable-apparmor \
-	.ci .clang-format .clang-tidy pyproject.toml run-tests debian docs $(wildcard $(addprefix $(srcdir)/bench/,run *.py *.sh)) \
+	.ci .clang-format .clang-tidy pyproject.toml run-tests debian docs $(wildcard $(addprefix $(srcdir)/bench/,run *.mjs *.py *.sh)) \
 	$(wildcard $(addprefix $(srcdir)/tests/,*.py unit/*.h)) \
 	$(filter-out %/unit/,$(wildcard $(srcdir)/tests/*/))
 

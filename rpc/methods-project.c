@@ -1,11 +1,13 @@
-/* More of what the command line does: snapshots, worktrees, ports and copies. */
+/* More of what the command line does: snapshots, worktrees, ports, secrets and copies. */
 #include "rpc/command.h"
 #include "rpc/rpc.h"
 
 #include "core/copy.h"
 #include "core/fork.h"
+#include "core/packages.h"
 #include "core/ports.h"
 #include "core/review.h"
+#include "core/secrets.h"
 #include "core/storage.h"
 #include "core/undo.h"
 #include "core/vm-status.h"
@@ -110,6 +112,29 @@ static json_t *remove_port(RpcCall *call, GError **error)
         ports_remove(call->vm, direction_of(call), rpc_text(call, "port"), call->user, error));
 }
 
+static json_t *list_secrets(RpcCall *call, GError **error)
+{
+    return secrets_list(call->vm, error);
+}
+
+static json_t *set_secret(RpcCall *call, GError **error)
+{
+    g_auto(GStrv) hosts = json_dup_bytes_array(json_object_get(call->params, "hosts"));
+    SecretSource source = {.value = rpc_text(call, "value")};
+    return rpc_done(secret_set(call->vm, rpc_text(call, "name"), &source,
+                               (const char *const *)hosts, call->user, error));
+}
+
+static json_t *remove_secret(RpcCall *call, GError **error)
+{
+    return rpc_done(secret_remove(call->vm, rpc_text(call, "name"), error));
+}
+
+static json_t *list_packages(RpcCall *call, GError **error)
+{
+    return packages_list(call->vm, NULL, error);
+}
+
 static json_t *copy(RpcCall *call, GError **error)
 {
     g_autofree char *folder = g_get_current_dir();
@@ -124,6 +149,7 @@ static json_t *list_images(RpcCall *call, GError **error)
     return storage_list();
 }
 
+#define SECRET_PARAM NEEDS("name", PARAM_TEXT, "The variable that holds its placeholder")
 #define BRANCH_PARAM NEEDS("branch", PARAM_TEXT, "The worktree's branch")
 
 static const Param port_params[] = {
@@ -161,6 +187,12 @@ const RpcMethod rpc_project_methods[] = {
     {"port.list", "List a VM's ports", list_ports, PARAMS(VM_PARAM)},
     {"port.add", "Publish a guest's port on the host's loopback", add_port, port_params},
     {"port.remove", "Take a port back", remove_port, port_params},
+    {"secret.list", "List a VM's secrets, without their values", list_secrets, PARAMS(VM_PARAM)},
+    {"secret.set", "Give a VM a placeholder for a secret", set_secret,
+     PARAMS(VM_PARAM, SECRET_PARAM, NEEDS("value", PARAM_TEXT, "The real value"),
+            MAY("hosts", PARAM_NAMES, "Rules for the hosts that may see it"))},
+    {"secret.remove", "Take a secret back", remove_secret, PARAMS(VM_PARAM, SECRET_PARAM)},
+    {"packages.list", "List the packages that a VM has fetched", list_packages, PARAMS(VM_PARAM)},
     {"copy", "Copy a file or folder into or out of a guest", copy,
      PARAMS(VM_PARAM, NEEDS("source", PARAM_NAME, "What to copy"),
             NEEDS("destination", PARAM_NAME, "Where to"),

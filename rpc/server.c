@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <glib-unix.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -326,6 +327,9 @@ static void await_last_calls(void)
 
 gboolean rpc_serve(const RpcProtocol *protocol, const SandboxesConfig *config, GError **error)
 {
+    /* Ctrl-C is for the client, which may outlive it, as an interactive Python does. */
+    if (!isatty(STDIN_FILENO))
+        signal(SIGINT, SIG_IGN);
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});

@@ -10,6 +10,8 @@ import sealed
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "sdk/python"))
 import vmctl  # noqa: E402
 
+__all__ = ["Peer", "command_prefix", "connect", "vm_folders", "vmctl"]
+
 
 def command_prefix(home):
     """What runs vmctl as the home's user."""

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-import mocks
 import sealed
 from home import wait_for
 from sandboxes import Peer, command_prefix, connect, vm_folders, vmctl
@@ -159,7 +158,9 @@ def test_shares_are_absent_then_read_only_then_writable(client, box, home):
         assert other.read_file(seen.path / "note") == b"hello"
         attempt = "mount -o remount,rw .; echo no > note"
         assert other.exec(attempt, cwd=seen.path, root=True).status != 0
-        other.write_file(changed.path / "made", "yes")
+        with other.fork() as copy:
+            assert copy.exec(attempt, cwd=seen.path, root=True).status != 0
+            copy.write_file(changed.path / "made", "yes")
     assert (seen.path / "note").read_text() == "hello"
     assert (changed.path / "made").read_text() == "yes"
     assert "never shared" in str(failure_of(client.sandbox, shares=[{"path": home.path}]))
@@ -187,9 +188,9 @@ def new_vms(home):
     return lambda: vm_folders(home) - before
 
 
-def test_the_users_settings_can_narrow_a_sandbox_but_not_widen_it(home, users_settings):
+def test_the_users_settings_can_narrow_a_sandbox_but_not_widen_it(home, internet, users_settings):
     fetch = "curl -fsS -o /dev/null http://{}.test/".format
-    with mocks.Internet() as internet, connect(home, pool=0) as client:
+    with connect(home, pool=0) as client:
         sites = {name: internet.site(f"{name}.test") for name in ("users", "asked", "banned")}
         box = client.sandbox(allow=["asked.test", "banned.test"])
         refused = box.exec(fetch("users"))
@@ -238,6 +239,44 @@ def test_sandboxes_end_with_their_client(home, new_vms, ending):
         qemu = peer.ask("vm.status", vm=name)["result"]["pids"]["qemu"]
         peer.process.kill() if ending == "killed" else peer.process.stdout.close()
         wait_for(lambda: not new_vms() and not os.path.exists(f"/proc/{qemu}"))
+
+
+def test_the_other_methods_reach_core(client, box, home):
+    project = home.project()
+    vm = vmctl.Sandbox(client, client.call("vm.up", folder=project.path)["id"])
+    worktree = vm.call("worktree.add", branch="topic")["path"]
+    assert {"path": worktree, "branch": "topic"}.items() <= vm.call("worktree.list")[1].items()
+    vm.call("worktree.remove", branch="topic")
+    vm.exec(["rm", "README"])
+    assert "README" in json.dumps(vm.call("review")) and vm.call("undo.list")
+    vm.call("undo.restore")
+    assert (project.path / "README").read_text() == "hello\n"
+
+    vm.call("copy", source=str(project.path / "README"), destination="/tmp/copied")
+    vm.call("copy", source="/tmp/copied", destination=str(home.path / "back"), to_host=True)
+    assert (home.path / "back").read_text() == "hello\n"
+    vm.call("port.add", port="18080:80")
+    assert [(port["host"], port["state"]) for port in vm.call("port.list")] == [(18080, "open")]
+    vm.call("port.remove", port="18080")
+    vm.call("secret.set", name="TOKEN", value="real-value", hosts=["some.test"])
+    (secret,) = vm.call("secret.list")
+    vm.call("config.set", name="env.SHAPE", value="round")
+    assert vm.exec("echo $TOKEN $SHAPE").stdout.split() == [secret["placeholder"], "round"]
+    vm.call("secret.remove", name="TOKEN")
+
+    number = vm.exec("echo started; exec sleep 600", detach=True).stdout.strip()
+    wait_for(lambda: vm.call("vm.logs", id=number)["text"] == "started\n")
+    vm.call("vm.kill", id=number)
+    wait_for(lambda: not vm.call("vm.commands"))
+    vm.snapshot("kept")
+    assert [snapshot["name"] for snapshot in vm.call("snapshot.list")] == ["kept"]
+    vm.call("vm.stop", force=True)
+    assert vm.call("vm.status")["state"] == "stopped"
+
+    box.call("mount.add", path=project.path)
+    assert [share["read_only"] for share in box.call("mount.list")] == [True]
+    box.call("mount.remove", path=project.path)
+    assert "base" in [image["name"] for image in client.call("image.list")]
 
 
 def test_a_projects_vm_is_driven_and_watched(client, events, home):

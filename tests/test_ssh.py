@@ -54,12 +54,14 @@ def test_ssh_starts_the_vm_and_a_session_is_like_any_command(project, run):
     assert "PRIVATE KEY" not in project.vmctl("audit", "--json").stdout
 
 
-def test_files_cross_by_scp_and_sftp(project, run, home):
+def test_files_cross_by_scp_sftp_and_rsync(project, run, home):
     content = os.urandom(500_000)
     sent = home.write("sent", content)
     run("scp", sent, "app.vmctl:/tmp/there")
     run("sftp", "-b", "-", "app.vmctl", input=f"get /tmp/there {home.path}/back\n")
     assert (home.path / "back").read_bytes() == content
+    home.run("rsync", "-e", "ssh -F config", "app.vmctl:/tmp/there", "synced")
+    assert (home.path / "synced").read_bytes() == content
 
 
 def test_a_port_is_forwarded_only_when_asked_and_nothing_listens(project, options):

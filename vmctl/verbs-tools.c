@@ -1,10 +1,13 @@
 /* The verbs through which other programs use VMs. */
+#include "core/agent.h"
 #include "core/ssh.h"
 #include "rpc/mcp.h"
 #include "rpc/rpc.h"
+#include "vmctl/print.h"
 #include "vmctl/verb.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 #define DEFAULT_POOL_SIZE 1
 #define DEFAULT_SANDBOX_LIMIT 8
@@ -34,6 +37,45 @@ static gboolean run_ssh_proxy(Invocation *invocation, GError **error)
 {
     g_autoptr(Vm) vm = invocation_vm(invocation, error);
     invocation->status = vm ? ssh_proxy(vm, invocation->user, error) : -1;
+    return invocation->status >= 0;
+}
+
+static void print_agents(json_t *agents)
+{
+    g_autoptr(Table) table =
+        table_new((const char *[]){"NAME", "INSTALLED", "SUMMARY", "KEY FROM", NULL});
+    gsize index;
+    json_t *agent;
+    json_array_foreach (agents, index, agent) {
+        g_auto(GStrv) secrets = json_dup_bytes_array(json_object_get(agent, "secrets"));
+        g_autofree char *summary = json_member_dup_bytes(agent, "summary");
+        table_add(table, json_member_string(agent, "name"));
+        table_add(table, json_member_bool(agent, "installed") ? "yes" : "no");
+        table_add(table, summary ? summary : "-");
+        table_take(table, g_strjoinv(", ", secrets));
+    }
+    table_print(table);
+}
+
+static gboolean run_agent(Invocation *invocation, GError **error)
+{
+    const char *name = invocation->operands[0];
+    if (invocation_has(invocation, "update"))
+        return name ? agent_update(name, invocation->user, error)
+                    : error_set(error, VMCTL_ERROR_INVALID, "name the agent to update");
+    if (!name)
+        return invocation_report(invocation, agent_list(), print_agents);
+    AgentRun run = {name, invocation_option(invocation, "worktree"),
+                    invocation_has(invocation, "fork")};
+    WireCommand command = {
+        .argv = (const char *const *)invocation->operands + 1,
+        .is_foreground = TRUE,
+        .input = STDIN_FILENO,
+        .output = STDOUT_FILENO,
+        .error = STDERR_FILENO,
+        .cancel = -1,
+    };
+    invocation->status = agent_run(&invocation->target, &run, &command, invocation->user, error);
     return invocation->status >= 0;
 }
 
@@ -97,6 +139,14 @@ static gboolean run_mcp(Invocation *invocation, GError **error)
            parse_count(invocation, "limit", 1, &config.limit, error) && mcp_run(&config, error);
 }
 
+static const VerbOption agent_options[] = {
+    {"worktree", "BRANCH", "Work on that branch, in a worktree of its own"},
+    {"fork", NULL, "Work in a fork of the VM, with a worktree of its own"},
+    {"update", NULL, "Install the agent's newest release, and do not run it"},
+    {"yes", NULL, "Share the folder even though it is no repository"},
+    {0},
+};
+
 static const VerbOption rpc_options[] = {
     {"pool", "N", "Keep N VMs ready to become sandboxes; by default 1"},
     {0},
@@ -121,6 +171,8 @@ const Verb verbs_tools[] = {
     {"ssh-config", "", "Print the VM's block for ssh_config, for scp, rsync and editors",
      run_ssh_config, 0, 0, VERB_JSON, NULL},
     {SSH_PROXY_VERB, "", "Be ssh's ProxyCommand", run_ssh_proxy, 0, 0, VERB_HIDDEN, NULL},
+    {"agent", "[NAME [-- ARGUMENT...]]", "Run a coding agent in the VM, or list the agents",
+     run_agent, 0, ANY_NUMBER, VERB_JSON | VERB_OWN_STATUS, agent_options},
     {"mcp", "", "Offer sandboxes to an agent on the host, as an MCP server", run_mcp, 0, 0, 0,
      mcp_options},
     {"rpc", "", "Serve JSON-RPC on standard input and output", run_rpc, 0, 0, 0, rpc_options},
