@@ -11,6 +11,7 @@ guest_vmctl_guest_SOURCES = \
 	guest/identity.c guest/identity.h \
 	guest/init-system.c guest/init-system.h \
 	guest/reclaim.c guest/reclaim.h \
+	guest/rehearsal.c guest/rehearsal.h \
 	guest/replug.c guest/replug.h \
 	guest/requests.c guest/requests.h \
 	guest/runner.c guest/runner.h \

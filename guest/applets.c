@@ -15,6 +15,11 @@
 #include <string.h>
 #include <unistd.h>
 
+static int applet_nothing(int argc, char **argv)
+{
+    return 0;
+}
+
 static const struct {
     const char *name;
     int (*run)(int argc, char **argv);
@@ -28,6 +33,7 @@ static const struct {
     {"read-file", applet_read_file},
     {"write-file", applet_write_file},
     {"sshd", applet_sshd},
+    {"nothing", applet_nothing},
     {"await-systemd", applet_await_systemd},
     {WIRE_CONFIGURE_PNPM, applet_configure_pnpm},
     {WIRE_RUN_SKIPPED_SCRIPTS, applet_run_skipped_scripts},

@@ -3,11 +3,14 @@
 #include "guest/git-watch.h"
 #include "guest/identity.h"
 #include "guest/init-system.h"
+#include "guest/rehearsal.h"
 #include "guest/share-mount.h"
 #include "guest/support.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/random.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,6 +23,7 @@
 #include <unistd.h>
 
 #define NEW_ROOT "/root-disk"
+#define DATA_BEFORE_ROOT "/data-disk"
 #define DISK_OPTIONS "discard,noinit_itable,no_prefetch_block_bitmaps"
 #define CLOCK_TOLERANCE_US 250000
 #define REAP_WAIT_MS 1000
@@ -52,18 +56,45 @@ static bool reseed(WireFields fields)
            guest_fail("cannot reseed the random generator");
 }
 
+static bool mount_disks(void)
+{
+    return guest_mount("/dev/vda", NEW_ROOT, "ext4", MS_NOATIME, DISK_OPTIONS) &&
+           guest_mount("/dev/vdb", DATA_BEFORE_ROOT, "ext4", MS_NOATIME, DISK_OPTIONS);
+}
+
+/* Returns @fields if all went well. */
+static void *prepare_without_disks(void *fields)
+{
+    if (!reseed(*(WireFields *)fields) || !share_mount_top())
+        return NULL;
+    rehearse_command();
+    return fields;
+}
+
+static bool prepare_side_by_side(WireFields fields)
+{
+    pthread_t beside;
+    if ((errno = pthread_create(&beside, NULL, prepare_without_disks, &fields)))
+        return guest_fail("cannot start a thread");
+    bool are_mounted = mount_disks();
+    void *is_prepared = NULL;
+    pthread_join(beside, &is_prepared);
+    return are_mounted && is_prepared;
+}
+
 static bool enter_root_disk(void)
 {
-    if (!guest_mount("/dev/vda", NEW_ROOT, "ext4", MS_NOATIME, DISK_OPTIONS))
-        return false;
     for (size_t i = 0; i < COUNT_OF(carried_mounts); i++) {
         scoped_memory char *target = guest_format(NEW_ROOT "%s", carried_mounts[i]);
         if (!guest_mount(carried_mounts[i], target, NULL, MS_MOVE, NULL))
             return false;
     }
-    return (chdir(NEW_ROOT) == 0 && mount(".", "/", NULL, MS_MOVE, NULL) == 0 &&
-            chroot(".") == 0) ||
-           guest_fail("cannot enter the system disk");
+    if (!guest_mount(DATA_BEFORE_ROOT, NEW_ROOT WIRE_GUEST_DATA, NULL, MS_MOVE, NULL))
+        return false;
+    if (chdir(NEW_ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
+        return guest_fail("cannot enter the system disk");
+    rehearse_image_program();
+    return true;
 }
 
 /* These are the user's to change, so one that exists is left alone and a failure stops nothing. */
@@ -107,10 +138,9 @@ static bool grow_data_disk(WireFields fields)
 
 bool setup_machine(WireFields fields)
 {
-    return reseed(fields) && enter_root_disk() &&
-           guest_mount("/dev/vdb", WIRE_GUEST_DATA, "ext4", MS_NOATIME, DISK_OPTIONS) &&
-           grow_data_disk(fields) && git_watch_start() && identity_apply(fields) &&
-           share_mount_all(fields) && setup_files(fields) && init_system_start(fields);
+    return prepare_side_by_side(fields) && enter_root_disk() && grow_data_disk(fields) &&
+           git_watch_start() && identity_apply(fields) && share_mount_all(fields) &&
+           setup_files(fields) && init_system_start(fields);
 }
 
 bool setup_woken_machine(WireFields fields)

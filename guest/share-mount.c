@@ -18,7 +18,7 @@
 
 #define OVERLAYS WIRE_GUEST_DATA "/overlays"
 
-static bool has_top;
+static bool has_looked;    /* at the top, so the kernel may have cached what is there */
 static WireBuffer mounted; /* the "share" fields that are in force */
 
 /* A field's path follows its second space. */
@@ -51,7 +51,7 @@ static bool mount_share(const char *share)
     if (!guest_make_folders(path, guest_user.uid, guest_user.gid))
         return false;
     /* The name may be cached from an earlier share; trying to make it has it looked up again. */
-    if (has_top)
+    if (has_looked)
         mkdir(source, 0);
     if (strcmp(mode, "overlay") == 0)
         return mount_overlay(name, source, path);
@@ -123,10 +123,13 @@ static void unmount_changed(WireFields changes)
     }
 }
 
+bool share_mount_top(void)
+{
+    return guest_mount("vmctl", SHARE_MOUNT_TOP, "virtiofs", SHARE_MOUNT_FLAGS, NULL);
+}
+
 bool share_mount_all(WireFields fields)
 {
-    if (!has_top && !guest_mount("vmctl", SHARE_MOUNT_TOP, "virtiofs", SHARE_MOUNT_FLAGS, NULL))
-        return false;
     share_trap_configure(fields);
 
     WireBuffer changes = {0};
@@ -144,8 +147,8 @@ bool share_mount_all(WireFields fields)
 
     share_own_mount_all();
     /* This refreshes the cached list of shares. */
-    if (has_top)
+    if (has_looked)
         is_live_mount(SHARE_MOUNT_TOP);
-    has_top = true;
+    has_looked = true;
     return is_complete;
 }
