@@ -44,6 +44,11 @@ void part_network_send(json_t *message)
     gateway_send(gateway, message);
 }
 
+void part_network_flush(void)
+{
+    gateway_flush(gateway);
+}
+
 void part_network_handle(const char *kind, GatewayEventFunc handle, void *data)
 {
     g_assert(handler_count < MAX_HANDLERS);
@@ -58,8 +63,9 @@ static json_t *whole_config(void)
     const char *member;
     json_t *value;
     json_object_foreach (from_parts, member, value) {
-        if (json_array_extend(json_object_get(config, member), value) < 0)
-            json_object_set(config, member, value);
+        g_autofree char *name = g_strndup(member, strcspn(member, "/"));
+        if (json_array_extend(json_object_get(config, name), value) < 0)
+            json_object_set_new(config, name, json_copy(value));
     }
     return config;
 }
@@ -98,8 +104,9 @@ static void record(Supervisor *supervisor, const char *kind, json_t *fields)
                                         "failure",    "secret-use", NULL};
     if (!g_strv_contains(kinds, kind) && !g_str_has_prefix(kind, "package"))
         return;
-    denial_count += g_str_equal(kind, "denial");
-    if (g_str_equal(kind, "denial") || g_str_equal(kind, "failure"))
+    gboolean is_news = !part_check_is_under_way();
+    denial_count += is_news && g_str_equal(kind, "denial");
+    if (is_news && (g_str_equal(kind, "denial") || g_str_equal(kind, "failure")))
         network_notices_record(kind, fields);
     supervisor_audit(supervisor, kind, json_incref(fields));
 }

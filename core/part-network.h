@@ -6,7 +6,8 @@
 #include "gateway/registries.h"
 
 /* Sets a member of the gateway's configuration (gateway/gateway.h), such as "secrets" or
- * "packages", at any time. "allow", "ask" and "deny" add to the user's rules. Steals @value. */
+ * "packages", at any time. "allow", "ask" and "deny" add to the user's rules. Parts that add to one
+ * list each name it "MEMBER/PART". Steals @value. */
 gboolean part_network_set(const char *member, json_t *value, GError **error);
 
 /* Has the gateway's events and calls of @kind, a literal, go to @handle instead of the audit log.
@@ -15,6 +16,9 @@ void part_network_handle(const char *kind, GatewayEventFunc handle, void *data);
 
 /* Answers the call that has this "id". Steals @result. */
 void part_network_reply(gint64 id, json_t *result);
+
+/* As gateway_flush(). */
+void part_network_flush(void);
 
 /* As gateway_send(). */
 void part_network_send(json_t *message);

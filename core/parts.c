@@ -15,6 +15,7 @@ const SupervisorPart *const supervisor_parts[] = {
     &part_image,
     &part_agents,
     &part_startup,
+    &part_check,
     /* Last, so that what the others report as a command ends is still tied to it. */
     &part_audit,
     NULL,

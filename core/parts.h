@@ -21,7 +21,11 @@ extern const SupervisorPart part_keys;
 extern const SupervisorPart part_git_config;
 extern const SupervisorPart part_audit;
 extern const SupervisorPart part_idle;
+extern const SupervisorPart part_check;
 
 /* What QEMU is joined to. The tap is borrowed; the socket is the caller's. */
 int part_network_tap(void);
 int part_shares_connect(GError **error);
+
+/* What is refused meanwhile was tried on purpose, and is no news to the user. */
+gboolean part_check_is_under_way(void);

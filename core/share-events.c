@@ -1,6 +1,7 @@
 #include "core/share-events.h"
 
 #include "common/files.h"
+#include "core/parts.h"
 #include "core/share-policy.h"
 
 /* The guest may never answer. */
@@ -132,7 +133,7 @@ static json_t *share_path(Supervisor *supervisor, const char *name)
 /* Nothing says which command it was, so the newest one that has a listener is told. */
 static void notice_once(Supervisor *supervisor, const char *text)
 {
-    if (g_hash_table_size(noticed) >= NOTICES_PER_COMMAND ||
+    if (part_check_is_under_way() || g_hash_table_size(noticed) >= NOTICES_PER_COMMAND ||
         !g_hash_table_add(noticed, g_strdup(text)))
         return;
     g_autoptr(GPtrArray) commands = supervisor_commands(supervisor);

@@ -1,7 +1,9 @@
 #include "core/vm-status.h"
 
 #include "common/files.h"
+#include "common/text.h"
 #include "core/bounded-log.h"
+#include "core/check.h"
 #include "core/machine-args.h"
 #include "core/saved.h"
 #include "core/upgrade.h"
@@ -67,6 +69,21 @@ static json_t *describe_unsupervised(const Vm *vm)
                      json_is_null(reason) ? NULL : reason);
 }
 
+static void add_last_check(const Vm *vm, json_t *status)
+{
+    json_t *check = check_last(vm);
+    if (!check)
+        return;
+    json_object_del(check, "probes");
+    g_autofree char *age =
+        text_format_duration(MAX(0, time(NULL) - json_member_int(check, "time")));
+    json_t *summary = json_sprintf(
+        "%s, %s ago%s", json_member_string(check, "result"), age,
+        json_member_bool(check, "stale") ? "; stale, since the settings have changed" : "");
+    json_auto_t *members = json_pack("{so s{so}}", "check", check, "summaries", "check", summary);
+    json_object_update_recursive(status, members);
+}
+
 /* Frees @asking, which is NULL if no supervisor listens. */
 static json_t *finish_status(const Vm *vm, Link *asking, gint64 deadline)
 {
@@ -82,6 +99,7 @@ static json_t *finish_status(const Vm *vm, Link *asking, gint64 deadline)
     }
     json_t *status = describe_record(vm);
     json_object_update_new(status, live ? live : describe_unsupervised(vm));
+    add_last_check(vm, status);
     return status;
 }
 

@@ -29,6 +29,10 @@
 /* What vmctl-firewall prints last when it has succeeded. */
 #define GATEWAY_FIREWALL_LOADED "loaded\n"
 
+/* Its argument for comparing the namespace of the tap on its standard input with what it would
+ * make. It prints {"rules", "interfaces"}, each "as intended" or what is wrong. */
+#define GATEWAY_FIREWALL_INSPECT "--inspect"
+
 /* The one folder in the gateway's jail: writable, and shared by all of the user's VMs. */
 #define GATEWAY_CACHE_FOLDER "/cache"
 

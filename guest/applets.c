@@ -1,5 +1,6 @@
 #include "guest/applets.h"
 
+#include "containment-check/scan.h"
 #include "guest/boot.h"
 #include "guest/file-access.h"
 #include "guest/git-sync.h"
@@ -34,6 +35,7 @@ static const struct {
     {"write-file", applet_write_file},
     {"sshd", applet_sshd},
     {"nothing", applet_nothing},
+    {"containment-check", containment_check_main},
     {"await-systemd", applet_await_systemd},
     {WIRE_CONFIGURE_PNPM, applet_configure_pnpm},
     {WIRE_RUN_SKIPPED_SCRIPTS, applet_run_skipped_scripts},

@@ -1,6 +1,7 @@
 #include "vmctl/verb.h"
 
 extern const Verb verbs_audit[];
+extern const Verb verbs_check[];
 extern const Verb verbs_copy[];
 extern const Verb verbs_daily[];
 extern const Verb verbs_describe[];
@@ -34,6 +35,7 @@ const VerbArea verb_areas[] = {
     {"Network", verbs_secrets},
     {"Network", verbs_keys},
     {"Packages", verbs_packages},
+    {"Proof", verbs_check},
     {"Images", verbs_images},
     {"Time", verbs_time},
     {"Others' tools", verbs_tools},
