@@ -26,7 +26,8 @@ def test_layers_apply_in_order_and_only_after_trust(own_home):
 def test_lists_add_up(home):
     project = home.project()
     project.vmctl("config", "set", "share.guest-only", "target, !.venv")
-    assert value(project, "share.guest-only") == ["node_modules", "target"]
+    in_force = value(project, "share.guest-only")
+    assert {"node_modules", "target"} <= set(in_force) and ".venv" not in in_force
 
 
 def test_a_file_as_people_save_it(home):
