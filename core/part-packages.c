@@ -11,9 +11,6 @@
 #include "gateway/packages-feed.h"
 #include "wire/install-scripts.h"
 
-#include <glib-unix.h>
-#include <unistd.h>
-
 #define MAX_HELD 500
 #define MAX_HELD_SHOWN 4
 #define MAX_EVENT_SIZE 4096
@@ -133,25 +130,6 @@ static void guest_setup(Supervisor *supervisor, WireBuffer *fields)
     wire_fields_add(fields, "file", WIRE_APPROVED_SCRIPTS "\n%s", approved_scripts);
 }
 
-static gboolean on_pnpm_configured(int fd, GIOCondition condition, gpointer supervisor)
-{
-    close(fd);
-    supervisor_release(supervisor);
-    return G_SOURCE_REMOVE;
-}
-
-static void configure_pnpm(Supervisor *supervisor)
-{
-    if (!json_array_size(settings_value(supervisor_settings(supervisor), "packages.scripts")))
-        return;
-    const char *argv[] = {WIRE_GUEST_PROGRAM, WIRE_CONFIGURE_PNPM, NULL};
-    int fd = supervisor_guest_stream(supervisor, argv, FALSE, NULL);
-    if (fd < 0)
-        return;
-    supervisor_hold(supervisor);
-    g_unix_fd_add(fd, G_IO_IN | G_IO_HUP | G_IO_ERR, on_pnpm_configured, supervisor);
-}
-
 static void environment(Supervisor *supervisor, WireBuffer *fields)
 {
     /* A variable, since a project's .npmrc could override a file. Yarn 2 and later have a shell of
@@ -170,7 +148,6 @@ static gboolean reload(Supervisor *supervisor, GError **error)
         guest_setup(supervisor, &fields);
         guest_port_request(supervisor_guest_port(supervisor), "write-files", &fields, NULL, NULL);
         wire_buffer_clear(&fields);
-        configure_pnpm(supervisor);
     }
     json_object_clear(held);
     return part_network_set("packages", guard_rules(supervisor_settings(supervisor)), error);
@@ -283,7 +260,6 @@ static void tick(Supervisor *supervisor)
 const SupervisorPart part_packages = {
     .start = start,
     .guest_setup = guest_setup,
-    .guest_ready = configure_pnpm,
     .environment = environment,
     .reload = reload,
     .command_ended = command_ended,

@@ -1,5 +1,7 @@
 #include "gateway/packages-listing.h"
 
+#include "gateway/scoped-lock.h"
+
 #include <string.h>
 
 #define MAX_LISTING_SIZE ((gsize)32 << 20)
@@ -92,7 +94,7 @@ const Release *listing_find(const Listing *listing, const char *host, const char
 
 void listing_remember(const Source *source, Listing *listing)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    SCOPED_LOCK(&lock);
     if (!remembered)
         remembered =
             g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)listing_unref);
@@ -111,7 +113,7 @@ void listing_remember(const Source *source, Listing *listing)
 Listing *listing_recall(const Source *source)
 {
     g_autofree char *key = source_metadata_url(source);
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    SCOPED_LOCK(&lock);
     Listing *listing = remembered ? g_hash_table_lookup(remembered, key) : NULL;
     return listing ? g_atomic_rc_box_acquire(listing) : NULL;
 }

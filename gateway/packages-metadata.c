@@ -3,6 +3,7 @@
 #include "gateway/control.h"
 #include "gateway/packages-npm.h"
 #include "gateway/packages-pypi.h"
+#include "gateway/scoped-lock.h"
 
 #define MAX_DOCUMENT_SIZE ((goffset)512 << 20)
 #define MAX_READERS 4 /* documents whose tables are in memory at once */
@@ -34,7 +35,7 @@ static guint reader_count;
 /* Reading waits on nothing but the processor, so no guest or registry can keep a turn. */
 static void begin_reading(void)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&readers_lock);
+    SCOPED_LOCK(&readers_lock);
     while (reader_count == MAX_READERS)
         g_cond_wait(&reader_left, &readers_lock);
     reader_count++;
@@ -42,7 +43,7 @@ static void begin_reading(void)
 
 static void end_reading(void)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&readers_lock);
+    SCOPED_LOCK(&readers_lock);
     reader_count--;
     g_cond_signal(&reader_left);
 }

@@ -26,9 +26,9 @@ int package_version_compare(Ecosystem ecosystem, const char *a, const char *b);
  * [npm:|pypi:]NAME[@VERSION], @SCOPE, or a registry's URL. */
 char *package_approval_canonical(const char *text, GError **error);
 
-/* Whether the stored @approval names this package. If so *@version, which points into @approval,
+/* Whether the stored approval @text names this package. If so *@version, which points into @text,
  * is the one version that it covers, or NULL for all. */
-gboolean package_approval_covers(const char *approval, const char *registry, Ecosystem ecosystem,
+gboolean package_approval_covers(const char *text, const char *registry, Ecosystem ecosystem,
                                  const char *name, const char **version);
 
 /* Checks for the settings table: packages.allow and packages.scripts. */

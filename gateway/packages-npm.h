@@ -10,16 +10,16 @@ typedef struct Packument Packument;
 
 /* Adds the versions to @listing, and gives it the name that the document has. Borrows both. */
 Packument *packument_read(Scratch *document, Listing *listing, GError **error);
-void packument_free(Packument *packument);
+void packument_free(Packument *self);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Packument, packument_free)
 
 /* Hides the versions that do not pass. It must come before what follows. */
-void packument_filter(Packument *packument, const Judge *judge);
+void packument_filter(Packument *self, const Judge *judge);
 
 /* Only the full form has dates, so the registry is always asked for that, and the @abbreviated
  * form that clients prefer is made here. */
-void packument_write(const Packument *packument, gboolean abbreviated, Scratch *output);
+void packument_write(const Packument *self, gboolean abbreviated, Scratch *output);
 
 /* The release of that number, hidden or not, or the one that a tag now names. May be NULL. */
-const Release *packument_find(const Packument *packument, const char *version_or_tag);
-void packument_write_version(const Packument *packument, const Release *release, Scratch *output);
+const Release *packument_find(const Packument *self, const char *version_or_tag);
+void packument_write_version(const Packument *self, const Release *release, Scratch *output);

@@ -37,7 +37,6 @@ static const struct {
     {"nothing", applet_nothing},
     {"containment-check", containment_check_main},
     {"await-systemd", applet_await_systemd},
-    {WIRE_CONFIGURE_PNPM, applet_configure_pnpm},
     {WIRE_RUN_SKIPPED_SCRIPTS, applet_run_skipped_scripts},
     {"port-connect", applet_port_connect},
     {"port-listen", applet_port_listen},

@@ -6,7 +6,6 @@ int applet_pack(int argc, char **argv);
 int applet_unpack(int argc, char **argv);
 int applet_share_replay(int argc, char **argv);
 int applet_await_systemd(int argc, char **argv);
-int applet_configure_pnpm(int argc, char **argv);
 int applet_run_skipped_scripts(int argc, char **argv);
 int applet_script_shell(int argc, char **argv);
 int applet_shell(int argc, char **argv);

@@ -19,13 +19,12 @@
 
 #define MODULES "/node_modules/"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789@/._~+-"
-#define PNPM_SETTING "only-built-dependencies-file="
 
 static const char *const install_events[] = {"preinstall", "install",     "postinstall", "prepare",
                                              "preprepare", "postprepare", "prepublish",  "prepack"};
 
 /* Where npm, Yarn and pnpm build a dependency that comes from git. */
-static const char *const checkout_folders[] = {"/_cacache/tmp/", "/.tmp/", "/tmp/_tmp_"};
+static const char *const checkout_folders[] = {"/_cacache/tmp/", "/yarn/v6/.tmp/", "/tmp/_tmp_"};
 
 static const char *variable(const char *name)
 {
@@ -216,25 +215,16 @@ int applet_script_shell(int argc, char **argv)
     return WIRE_STATUS_NOT_FOUND;
 }
 
-/* pnpm has a gate of its own, and would never hand an approved script to the shell. The setting
- * goes in pnpm's own file since npm complains of those that it does not know. */
-int applet_configure_pnpm(int argc, char **argv)
-{
-    scoped_memory char *path = guest_format("%s/.config/pnpm/rc", variable("HOME"));
-    scoped_memory char *old = guest_read_file(path);
-    if (old && strstr(old, PNPM_SETTING))
-        return 0;
-    scoped_memory char *new = guest_format(PNPM_SETTING WIRE_APPROVED_SCRIPTS "\n%s", old ?: "");
-    return !guest_update_file(path, new, 0600);
-}
-
 static bool rebuild(const char *client, const char *name, const char *folder)
 {
     if (chdir(folder) < 0 || access("node_modules", F_OK) < 0)
         return true;
     pid_t child = fork();
     if (child == 0) {
-        execlp(client, client, "rebuild", name, NULL);
+        /* pnpm has a gate of its own, and would not hand this package's scripts to the shell. */
+        bool is_pnpm = strcmp(client, "pnpm") == 0;
+        execlp(client, client, "rebuild", name,
+               is_pnpm ? "--config.dangerously-allow-all-builds=true" : NULL, NULL);
         perror(client);
         _exit(WIRE_STATUS_NOT_FOUND);
     }

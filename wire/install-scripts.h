@@ -4,9 +4,8 @@
 /* A link to the guest program, which the clients are told to run every script with. */
 #define WIRE_SCRIPT_SHELL "/run/vmctl/bin/script-shell"
 
-/* The setting packages.scripts as a JSON array, which is also what pnpm reads. */
+/* The setting packages.scripts as a JSON array. */
 #define WIRE_APPROVED_SCRIPTS "/run/vmctl/approved-scripts.json"
 
-/* Applets. The first points pnpm at the approvals. The second takes names of packages. */
-#define WIRE_CONFIGURE_PNPM "configure-pnpm"
+/* An applet, which takes names of packages. */
 #define WIRE_RUN_SKIPPED_SCRIPTS "run-skipped-scripts"
