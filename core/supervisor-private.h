@@ -55,7 +55,7 @@ gboolean supervisor_wait(Supervisor *supervisor, const gboolean *is_done, int ti
                          GError **error);
 
 /* supervisor-start.c: returns with the guest set up. @saved, which may be NULL, names the saved
- * memory to carry on from; if that cannot be done, the error is VMCTL_ERROR_STALE. */
+ * memory to carry on from; VMCTL_ERROR_STALE says that a start from the disks may still work. */
 gboolean supervisor_start(Supervisor *supervisor, const char *saved, Progress *progress,
                           GError **error);
 

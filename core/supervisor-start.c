@@ -10,7 +10,9 @@
 #include "core/template.h"
 #include "core/vm-disks.h"
 
-#define SETUP_TIMEOUT_MS 120000
+#define SETUP_TIMEOUT_MS 60000
+#define STALL_MS 10000
+#define STALL_WORK_US 100000
 #define MEMORY_UNIT ((guint64)2 << 20)
 
 /* Returns FALSE. */
@@ -87,6 +89,23 @@ static gboolean await_parts(void *supervisor, GError **error)
     return saved_forget_hibernation(supervisor_vm(supervisor), error);
 }
 
+/* A busy host or a slow disk makes a guest late, but one that does no work at all is stuck. */
+static gboolean await_setup(Supervisor *supervisor, GError **error)
+{
+    for (gint64 deadline = deadline_after(SETUP_TIMEOUT_MS);;) {
+        gint64 worked = supervisor_processor_time(supervisor);
+        g_autoptr(GError) failure = NULL;
+        if (guest_port_await_replies(supervisor->machine->port, STALL_MS, &failure))
+            return TRUE;
+        gboolean is_stuck = supervisor_processor_time(supervisor) - worked < STALL_WORK_US;
+        if (!error_is(failure, VMCTL_ERROR_TIMEOUT) || is_stuck ||
+            g_get_monotonic_time() > deadline) {
+            g_propagate_error(error, g_steal_pointer(&failure));
+            return FALSE;
+        }
+    }
+}
+
 static gboolean set_up_guest(Supervisor *supervisor, GError **error)
 {
     WireBuffer fields = {0};
@@ -101,8 +120,7 @@ static gboolean set_up_guest(Supervisor *supervisor, GError **error)
     supervisor_watch_machine(supervisor);
     guest_port_request(supervisor->machine->port, saved ? "wake" : "setup", &fields, NULL, NULL);
     wire_buffer_clear(&fields);
-    return guest_port_await_replies(supervisor->machine->port, SETUP_TIMEOUT_MS, error) ||
-           machine_explain(supervisor->machine, error);
+    return await_setup(supervisor, error) || machine_explain(supervisor->machine, error);
 }
 
 gboolean supervisor_start(Supervisor *supervisor, const char *saved, Progress *progress,
@@ -124,8 +142,18 @@ gboolean supervisor_start(Supervisor *supervisor, const char *saved, Progress *p
     TemplateNeeds needs = {part_network_tap(), supervisor->lock, part_shares_connect,
                            await_parts,        supervisor,       progress};
     supervisor->machine = template_load_finish(load, &needs, error);
-    if (!supervisor->machine || !set_up_guest(supervisor, error))
-        return saved && mark_stale(error);
-    supervisor->is_kept = FALSE;
-    return TRUE;
+    if (supervisor->machine && set_up_guest(supervisor, error)) {
+        supervisor->is_kept = FALSE;
+        return TRUE;
+    }
+    if (saved)
+        return mark_stale(error);
+
+    /* No command has run, so it is safe to try once more, with a new template. */
+    if (!supervisor->machine ||
+        !(error_is(*error, VMCTL_ERROR_TIMEOUT) || error_is(*error, VMCTL_ERROR_CLOSED)))
+        return FALSE;
+    template_load_discard(load);
+    supervisor->is_kept = TRUE;
+    return mark_stale(error);
 }

@@ -72,6 +72,11 @@ void template_load_free(TemplateLoad *load)
     g_free(load);
 }
 
+void template_load_discard(const TemplateLoad *load)
+{
+    unlink(load->path);
+}
+
 static Machine *start(const TemplateLoad *load, const MachineConfig *config,
                       const TemplateNeeds *needs, GError **error)
 {

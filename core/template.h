@@ -28,6 +28,9 @@ TemplateLoad *template_load_begin(MachineConfig *config, const char *boot_set_id
 Machine *template_load_finish(TemplateLoad *load, const TemplateNeeds *needs, GError **error);
 void template_load_free(TemplateLoad *load);
 
+/* Deletes the template, whose guest did not work. */
+void template_load_discard(const TemplateLoad *load);
+
 /* Deletes the templates unused for @seconds, and returns their size. */
 guint64 templates_collect(gint64 seconds);
 

@@ -101,9 +101,11 @@ gboolean vm_launch(Vm *vm, const char *saved, Link **tether, User *user, GError 
     g_autofree char *hibernated = saved ? NULL : saved_hibernation(vm, &failure);
     g_autoptr(Link) link =
         failure ? NULL : launch(vm, saved ? saved : hibernated, tether != NULL, user, &failure);
+    gboolean had_memory = saved || vm_is_hibernated(vm) || hibernated;
     if (error_is(failure, VMCTL_ERROR_STALE)) {
-        user_notice(user, "'%s' starts from its disks, without its saved processes: %s",
-                    vm_name(vm), failure->message);
+        if (had_memory)
+            user_notice(user, "'%s' starts from its disks, without its saved processes: %s",
+                        vm_name(vm), failure->message);
         g_clear_error(&failure);
         if (await_end(vm, &failure) && saved_forget_hibernation(vm, &failure))
             link = launch(vm, NULL, tether != NULL, user, &failure);
