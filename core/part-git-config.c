@@ -1,6 +1,6 @@
-/* The settings that signing and GitHub need in every repository of the guest's, not only in the
- * shared ones. They stand in for git's system file, which they include, so that the guest's own
- * settings win and no file of the image is touched. A VM that has neither pays nothing. */
+/* The user's name, and what signing and GitHub need, for every repository of the guest's, not only
+ * the shared ones. They stand in for git's system file, which they include, so that the guest's own
+ * settings win and no file of the image is touched. A VM that has none of them pays nothing. */
 #include "core/parts.h"
 
 #include "core/github.h"
@@ -15,6 +15,7 @@ static char *written;
 static char *wanted(Supervisor *supervisor)
 {
     GString *config = g_string_new(NULL);
+    part_git_add_identity(config);
     keys_add_git_config(supervisor_settings(supervisor), config);
     github_add_git_config(part_secrets_stored(), config);
     return g_string_free(config, FALSE);

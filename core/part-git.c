@@ -354,6 +354,16 @@ static void guest_ready(Supervisor *supervisor)
         g_unix_fd_add(git_watch_descriptor(git.watch), G_IO_IN, on_host_event, NULL);
 }
 
+void part_git_add_identity(GString *config)
+{
+    if (!git.layout || !git.layout->guest_store || git.layout->mirrors->len == 0)
+        return;
+    const GitMirror *mirror = git.layout->mirrors->pdata[0];
+    g_autoptr(GArray) settings = git_tree_settings(mirror->first, NULL);
+    if (settings)
+        git_settings_for_guest(settings, "user.", config);
+}
+
 /* Git would not let the guest's root into the user's worktree. A VM has nobody else to fear. */
 static void environment(Supervisor *supervisor, WireBuffer *fields)
 {

@@ -23,6 +23,9 @@ extern const SupervisorPart part_audit;
 extern const SupervisorPart part_idle;
 extern const SupervisorPart part_check;
 
+/* Adds the name and address under which the user commits in the VM's repository, as git config. */
+void part_git_add_identity(GString *config);
+
 /* What QEMU is joined to. The tap is borrowed; the socket is the caller's. */
 int part_network_tap(void);
 int part_shares_connect(GError **error);

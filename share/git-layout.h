@@ -79,3 +79,7 @@ const char *git_settings_get(const GArray *settings, const char *key);
 
 /* A path from the config as git reads it: "~/" is the home folder, and @base any other start. */
 char *git_settings_path(const char *value, const char *base);
+
+/* Adds to @config the settings that a guest may have, of those whose keys start with @prefix:
+ * names, addresses and line endings, but no program and no credential. */
+void git_settings_for_guest(const GArray *settings, const char *prefix, GString *config);

@@ -114,11 +114,12 @@ static void add_common_files(GitRound *round, const GArray *settings, GString *o
         g_autofree char *path = round->guest->objects_path(*folder);
         g_string_append_printf(alternates, "%s\n", path);
     }
-    g_autofree char *config = git_settings_for_guest(settings);
+    g_autoptr(GString) config = g_string_new("# The host's settings. vmctl replaces this file.\n");
+    git_settings_for_guest(settings, "", config);
     g_autofree char *ignored = ignore_patterns(round, settings);
     g_autofree char *shallow = read_optional(round->repo->common_dir, "shallow");
     add_file(round, orders, ".", "objects/info/alternates", alternates->str);
-    add_file(round, orders, ".", "host-config", config);
+    add_file(round, orders, ".", "host-config", config->str);
     add_file(round, orders, ".", "info/exclude", ignored);
     add_file(round, orders, ".", "shallow", shallow);
 }

@@ -22,11 +22,6 @@ typedef struct {
  * among them as sent. */
 GString *git_orders_make(GitRound *round, GError **error);
 
-/* git-settings.c: what the guest learns of the host's config. */
-
-/* Names, addresses and line endings, but no program and no credential. */
-char *git_settings_for_guest(const GArray *settings);
-
 /* git-receive.c: what the guest sends. */
 
 /* Makes sure that the host has @id and all that it leads to. @near is a commit that the host has,

@@ -1,4 +1,4 @@
-#include "share/git-round.h"
+#include "share/git-layout.h"
 
 /* A * stands for the name of a remote, branch or submodule. */
 static const char *const passed_keys[] = {"user.name",
@@ -79,23 +79,21 @@ static void append_quoted(GString *text, const char *start, const char *end)
     g_string_append_c(text, '"');
 }
 
-char *git_settings_for_guest(const GArray *settings)
+void git_settings_for_guest(const GArray *settings, const char *prefix, GString *config)
 {
-    GString *text = g_string_new("# The host's settings. vmctl replaces this file.\n");
     for (guint i = 0; i < settings->len; i++) {
         const GitSetting *setting = &g_array_index(settings, GitSetting, i);
         g_autofree char *value = is_passed(setting->key) ? value_for_guest(setting) : NULL;
         const char *first_dot = strchr(setting->key, '.');
         const char *last_dot = strrchr(setting->key, '.');
         /* A remote may be named by its address. */
-        if (!value || strchr(setting->key, ':'))
+        if (!value || !g_str_has_prefix(setting->key, prefix) || strchr(setting->key, ':'))
             continue;
-        g_string_append_printf(text, "[%.*s", (int)(first_dot - setting->key), setting->key);
+        g_string_append_printf(config, "[%.*s", (int)(first_dot - setting->key), setting->key);
         if (last_dot > first_dot)
-            append_quoted(g_string_append_c(text, ' '), first_dot + 1, last_dot);
-        g_string_append_printf(text, "]\n\t%s = ", last_dot + 1);
-        append_quoted(text, value, value + strlen(value));
-        g_string_append_c(text, '\n');
+            append_quoted(g_string_append_c(config, ' '), first_dot + 1, last_dot);
+        g_string_append_printf(config, "]\n\t%s = ", last_dot + 1);
+        append_quoted(config, value, value + strlen(value));
+        g_string_append_c(config, '\n');
     }
-    return g_string_free(text, FALSE);
 }

@@ -50,6 +50,11 @@ def test_commits_cross_both_ways_with_no_command(project):
     host(project, "rm untracked; git switch -q main")
 
 
+def test_the_users_name_holds_in_the_guests_own_repositories(project):
+    script = f"git init -q /tmp/own && cd /tmp/own && {commit('file')} && git log --format=%ae"
+    assert project.guest(script).stdout == "test@example.com\n"
+
+
 def test_the_guest_sees_no_credential_and_cannot_reach_the_hosts_git(project):
     project.git("remote", "add", "origin", "https://me:SECRET@example.com/a.git")
     project.git("update-ref", "refs/remotes/origin/main", "HEAD")
@@ -214,6 +219,7 @@ def test_layouts(home, project, layout):
 
 
 def test_a_throwaway_vm_has_git_and_sends_nothing_back(project):
+    assert_agreed(project)
     before = host(project, f"git for-each-ref; {VIEW}")
     script = f"{VIEW} && {commit('thrown')} && git branch away"
     assert project.vmctl("run", "--", "sh", "-c", script).stdout == host(project, VIEW)
