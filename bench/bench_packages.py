@@ -81,8 +81,9 @@ def run(bench: Bench) -> None:
             warm_up=False,
         )
 
-    # The first run of each client also reads it from the disk.
-    project.guest("npm install --help && uv --version")
+    if not bench.smoke:
+        # The first run of each client also reads it from the disk.
+        project.guest(f"{UV.format(DIRECT)} && {NPM.format(DIRECT)}".replace(" app", " lib0"))
     compare("npm", NPM, runs=1)
     compare("uv", UV, runs=3)
 

@@ -14,6 +14,18 @@
 #define MAX_HELD 500
 #define MAX_HELD_SHOWN 4
 #define MAX_EVENT_SIZE 4096
+#define YARN_SHIM "/run/vmctl/yarn-shim.js"
+
+/* Yarn 1 ignores script-shell for install scripts. It does hand over to any program that its
+ * settings name, and this one runs the same Yarn again with the shell changed. */
+static const char yarn_shim[] =
+    "const children = require('child_process'), spawn = children.spawn, fs = require('fs');\n"
+    "const shell = '" WIRE_SCRIPT_SHELL "';\n"
+    "children.spawn = (command, args, options) =>\n"
+    "  spawn(command, args, options && options.shell === true ? {...options, shell} : options);\n"
+    "const caller = fs.readFileSync(`/proc/${process.ppid}/cmdline`, 'utf8').split('\\0');\n"
+    "process.argv[1] = fs.realpathSync(caller.slice(1).find(word => word[0] !== '-'));\n"
+    "require('module').runMain();\n";
 
 static json_t *held;           /* "package-held" events by release, oldest first */
 static GHashTable *surveys;    /* SupervisorCall, by ID */
@@ -128,6 +140,8 @@ static void guest_setup(Supervisor *supervisor, WireBuffer *fields)
     g_free(approved_scripts);
     approved_scripts = format_approved_scripts(supervisor);
     wire_fields_add(fields, "file", WIRE_APPROVED_SCRIPTS "\n%s", approved_scripts);
+    wire_fields_add(fields, "file", YARN_SHIM "\n%s", yarn_shim);
+    wire_fields_add(fields, "file", "/etc/yarnrc\nyarn-path \"" YARN_SHIM "\"\n");
 }
 
 static void environment(Supervisor *supervisor, WireBuffer *fields)

@@ -97,7 +97,15 @@ def test_pip_and_uv_take_the_newest_that_is_old_enough(project, pypi):
 @pytest.mark.online
 def test_the_real_registries_pass(online_home):
     project = online_home.project(files={"package.json": "{}"})
-    project.guest("pnpm add is-odd@3 @types/ms@2 && uv pip install --target /tmp/uv six")
+    project.guest("pnpm add is-odd@3 @types/ms@2 yarn@1 && uv pip install --target /tmp/uv six")
     fetched = {entry["name"]: entry for entry in project.json("packages", "ls")}
     assert {"is-odd", "is-number", "@types/ms", "six"} <= set(fetched)
     assert all(entry["hash"] and entry["published"] for entry in fetched.values())
+
+    native = {"name": "native", "version": "1.0.0", "scripts": {"install": "touch /tmp/built"}}
+    manifest = {"dependencies": {"native": "file:native"}, "scripts": {"postinstall": "ls /tmp"}}
+    project.write("with-yarn/native/package.json", json.dumps(native))
+    project.write("with-yarn/package.json", json.dumps(manifest))
+    install = project.guest("../node_modules/.bin/yarn install", cwd="with-yarn")
+    assert "skipped the install script of native@1.0.0" in install.stderr
+    assert {"uv", "built"} & set(install.stdout.split()) == {"uv"}

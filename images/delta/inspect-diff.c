@@ -19,8 +19,9 @@ typedef struct {
 } Diff;
 
 /* Every start writes these anew, so nothing that a guest puts in them lasts. */
-static const char *const rewritten[] = {"/etc/hostname", "/etc/machine-id", "/etc/resolv.conf",
-                                        "/etc/sudoers.d/vmctl", NULL};
+static const char *const rewritten[] = {"/etc/hostname",    "/etc/machine-id",
+                                        "/etc/resolv.conf", "/etc/sudoers.d/vmctl",
+                                        "/etc/yarnrc",      NULL};
 
 static gboolean is_same(const Entry *old, const Entry *new)
 {
