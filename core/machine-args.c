@@ -46,7 +46,7 @@ static void add_processor(GStrvBuilder *args, const MachineConfig *config)
     /* Debian 13's default firmware for microvm loses the ACPI tables. */
     add(args, "-bios", "qboot.rom");
     add(args, "-machine", "microvm,pcie=on,rtc=on,memory-backend=ram");
-    /* With a thread for each processor, QEMU 7.2 can keep a stale translation of code that
+    /* With a thread for each processor, QEMU can keep a stale translation of code that
      * the kernel patches, which is fatal. A booting kernel patches thousands of places. */
     if (config->has_kvm)
         add(args, "-accel", "kvm");
@@ -126,7 +126,7 @@ GStrv machine_args(const MachineConfig *config)
 
     add_socket(args, "qmp", MACHINE_FD_QMP);
     add(args, "-mon", "chardev=qmp,mode=control");
-    add_socket(args, "console", MACHINE_FD_CONSOLE);
+    add(args, "-chardev", "file,id=console,path=/proc/self/fd/%d", MACHINE_FD_CONSOLE);
     add(args, "-serial", "chardev:console");
 
     add(args, "-global", "virtio-mmio.force-legacy=false");

@@ -45,10 +45,17 @@ static int spawn(Machine *machine, const MachineConfig *config, const MachineFds
     auto_fd their_monitor = -1;
     auto_fd port = -1;
     auto_fd their_port = -1;
-    auto_fd their_console = -1;
-    if (!socket_pair(&monitor, &their_monitor, error) || !socket_pair(&port, &their_port, error) ||
-        !socket_pair(&machine->console, &their_console, error))
+    int console[2];
+    if (!socket_pair(&monitor, &their_monitor, error) || !socket_pair(&port, &their_port, error))
         return -1;
+    /* The serial line writes single bytes, of which a socket holds only a few hundred. A kernel
+     * that panics while nobody reads would then wait for ever, and never get to reboot. */
+    if (pipe2(console, O_CLOEXEC) < 0) {
+        error_errno(error, "cannot make a pipe");
+        return -1;
+    }
+    machine->console = console[0];
+    auto_fd their_console = console[1];
     fcntl(machine->console, F_SETFL, O_NONBLOCK);
     machine->port = guest_port_new(g_steal_fd(&port));
 
@@ -225,7 +232,7 @@ MachineHealth machine_health(const Machine *machine)
 gboolean machine_explain(Machine *machine, GError **error)
 {
     char said[65536];
-    ssize_t count = recv(machine->console, said, sizeof said, MSG_PEEK);
+    ssize_t count = read(machine->console, said, sizeof said);
     gsize length = (gsize)MAX(0, count);
     gsize shown = MIN(length, EXPLANATION_BYTES);
     if (shown > 0 && error && *error) {

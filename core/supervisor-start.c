@@ -10,9 +10,7 @@
 #include "core/template.h"
 #include "core/vm-disks.h"
 
-#define SETUP_TIMEOUT_MS 60000
-#define STALL_MS 10000
-#define STALL_WORK_US 100000
+#define SETUP_TIMEOUT_MS 120000
 #define MEMORY_UNIT ((guint64)2 << 20)
 
 /* Returns FALSE. */
@@ -89,23 +87,6 @@ static gboolean await_parts(void *supervisor, GError **error)
     return saved_forget_hibernation(supervisor_vm(supervisor), error);
 }
 
-/* A busy host or a slow disk makes a guest late, but one that does no work at all is stuck. */
-static gboolean await_setup(Supervisor *supervisor, GError **error)
-{
-    for (gint64 deadline = deadline_after(SETUP_TIMEOUT_MS);;) {
-        gint64 worked = supervisor_processor_time(supervisor);
-        g_autoptr(GError) failure = NULL;
-        if (guest_port_await_replies(supervisor->machine->port, STALL_MS, &failure))
-            return TRUE;
-        gboolean is_stuck = supervisor_processor_time(supervisor) - worked < STALL_WORK_US;
-        if (!error_is(failure, VMCTL_ERROR_TIMEOUT) || is_stuck ||
-            g_get_monotonic_time() > deadline) {
-            g_propagate_error(error, g_steal_pointer(&failure));
-            return FALSE;
-        }
-    }
-}
-
 static gboolean set_up_guest(Supervisor *supervisor, GError **error)
 {
     WireBuffer fields = {0};
@@ -120,7 +101,8 @@ static gboolean set_up_guest(Supervisor *supervisor, GError **error)
     supervisor_watch_machine(supervisor);
     guest_port_request(supervisor->machine->port, saved ? "wake" : "setup", &fields, NULL, NULL);
     wire_buffer_clear(&fields);
-    return await_setup(supervisor, error) || machine_explain(supervisor->machine, error);
+    return guest_port_await_replies(supervisor->machine->port, SETUP_TIMEOUT_MS, error) ||
+           machine_explain(supervisor->machine, error);
 }
 
 gboolean supervisor_start(Supervisor *supervisor, const char *saved, Progress *progress,
@@ -149,9 +131,8 @@ gboolean supervisor_start(Supervisor *supervisor, const char *saved, Progress *p
     if (saved)
         return mark_stale(error);
 
-    /* No command has run, so it is safe to try once more, with a new template. */
-    if (!supervisor->machine ||
-        !(error_is(*error, VMCTL_ERROR_TIMEOUT) || error_is(*error, VMCTL_ERROR_CLOSED)))
+    /* The guest died. No command has run, so it is safe to try once more, with a new template. */
+    if (!supervisor->machine || !error_is(*error, VMCTL_ERROR_CLOSED))
         return FALSE;
     template_load_discard(load);
     supervisor->is_kept = TRUE;

@@ -2,6 +2,7 @@
 
 #include "guest/init-system.h"
 #include "guest/replug.h"
+#include "guest/setup.h"
 #include "guest/share-trap.h"
 #include "guest/support.h"
 #include "wire/install-scripts.h"
@@ -169,12 +170,20 @@ static int open_port(void)
     return -1;
 }
 
+/* The kernel patches its own code when its generator is first seeded, which an emulator with
+ * several threads can get wrong. So that happens here, on one thread; each start brings the real
+ * seed. */
+static bool start_random_generator(void)
+{
+    return setup_reseed("");
+}
+
 int boot_prepare(void)
 {
     umask(022);
-    if (!mount_kernel_folders() || !load_modules() || !apply_kernel_settings() ||
-        !start_network() || !publish_self() || !init_system_prepare() || !share_trap_install() ||
-        !replug_prepare())
+    if (!mount_kernel_folders() || !start_random_generator() || !load_modules() ||
+        !apply_kernel_settings() || !start_network() || !publish_self() || !init_system_prepare() ||
+        !share_trap_install() || !replug_prepare())
         return -1;
     scrub_free_memory();
     return open_port();

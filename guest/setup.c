@@ -42,10 +42,8 @@ void setup_clock(WireFields fields)
         settimeofday(&(struct timeval){host / 1000000, host % 1000000}, NULL);
 }
 
-/* Makes the random generator forget the state that clones share. */
-static bool reseed(WireFields fields)
+bool setup_reseed(const char *seed)
 {
-    const char *seed = wire_fields_get(fields, "seed");
     struct {
         int bits, length;
         char bytes[64];
@@ -65,7 +63,7 @@ static bool mount_disks(void)
 /* Returns @fields if all went well. */
 static void *prepare_without_disks(void *fields)
 {
-    if (!reseed(*(WireFields *)fields) || !share_mount_top())
+    if (!setup_reseed(wire_fields_get(*(WireFields *)fields, "seed")) || !share_mount_top())
         return NULL;
     rehearse_command();
     return fields;
@@ -145,8 +143,8 @@ bool setup_machine(WireFields fields)
 
 bool setup_woken_machine(WireFields fields)
 {
-    return reseed(fields) && identity_name_machine(fields) && share_mount_all(fields) &&
-           setup_files(fields);
+    return setup_reseed(wire_fields_get(fields, "seed")) && identity_name_machine(fields) &&
+           share_mount_all(fields) && setup_files(fields);
 }
 
 void setup_flush_disks(void)

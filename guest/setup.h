@@ -6,6 +6,9 @@
 /* Steps the clock to the field "time", in microseconds, if it is well off. */
 void setup_clock(WireFields fields);
 
+/* Makes the random generator forget the state that clones share. */
+bool setup_reseed(const char *seed);
+
 /* Reseeds the random generator from the field "seed", mounts the disks and shares, and takes on
  * the VM's identity. */
 bool setup_machine(WireFields fields);
