@@ -8,6 +8,7 @@ then runs `true` in each, with all of them alive.
 
 import asyncio
 import shutil
+import statistics
 import subprocess
 import time
 from collections.abc import Callable
@@ -24,8 +25,8 @@ from sandboxes import Peer, command_prefix, connect, vmctl
 
 MANY = 50
 
-# A VM that has just started is still busy for a moment.
-SETTLE_SECONDS = 0.1
+# A VM in the pool runs a first command of its own, and is ready only after that.
+SETTLE_SECONDS = 0.4
 
 
 @dataclass
@@ -108,7 +109,7 @@ def build_typescript_sdk(home: Folder) -> Path:
     ignored = shutil.ignore_patterns("node_modules", "dist")
     shutil.copytree(sealed.CHECKOUT / "sdk/typescript", home.path / "source", ignore=ignored)
     home.run("cp", "-r", "source", "sdk")
-    home.run("sh", "-c", "npm ci --ignore-scripts && npm run prepack", cwd="sdk")
+    home.run("sh", "-c", "npm ci --ignore-scripts && npm run prepack", cwd="sdk", timeout=600)
     return Path(home.path / "sdk/dist/index.js")
 
 
@@ -138,10 +139,12 @@ def run(bench: Bench) -> None:
         wait_for(lambda: [vm["state"] for vm in home.json("ls")] == ["running"] * count)
         time.sleep(SETTLE_SECONDS)
 
+    first_commands: list[float] = []
+
     def from_pool(interface: Interface) -> float:
         await_running(1 + len(starters))
         seconds = interface.create()
-        interface.execute(-1)
+        first_commands.append(interface.execute(-1))
         interface.remove()
         return seconds
 
@@ -149,8 +152,12 @@ def run(bench: Bench) -> None:
         interfaces = [start(home, servers) for start in starters]
         ways = [Way(each.name, partial(from_pool, each), target=0.01) for each in interfaces]
         bench.compare("A sandbox from the pool", ways, runs=3)
+        first = statistics.median(first_commands) * 1000
+        bench.note(f"The first `exec` in a sandbox from the pool took {first:.0f} ms (median).")
         for each in interfaces:
             each.create()
+            each.execute(0)
+        project.vmctl("exec", "--", "true")
         await_running(1 + 2 * len(starters))
         bench.compare(
             "A command that does nothing",

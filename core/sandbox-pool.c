@@ -3,10 +3,12 @@
 #include "core/sandbox-pool.h"
 
 #include "common/files.h"
+#include "core/vm-exec.h"
 #include "images/base/image.h"
 
 /* The first command in a new sandbox should not compete with the start of its replacement. */
 #define REFILL_DELAY_MS 50
+#define WARM_UP_LIMIT_MS 1000
 #define CLOSE_PATIENCE_MS 5000
 
 struct SandboxPool {
@@ -58,6 +60,16 @@ static void trim_to(SandboxPool *pool, guint count)
     g_cond_broadcast(&pool->changed);
 }
 
+/* A guest's first command reads libc and the shell from disk, which can be done while it waits. */
+static void warm_up(const Vm *vm)
+{
+    WireCommand command = WIRE_COMMAND_INIT;
+    command.argv = (const char *[]){WIRE_GUEST_PROGRAM, "shell", "-c", ":", NULL};
+    command.is_internal = TRUE;
+    command.timeout_ms = WARM_UP_LIMIT_MS;
+    vm_exec_if_running(vm, &command, NULL, NULL);
+}
+
 static void start_one(SandboxPool *pool)
 {
     json_auto_t *machine = json_deep_copy(pool->machine);
@@ -66,6 +78,11 @@ static void start_one(SandboxPool *pool)
     g_mutex_unlock(&pool->mutex);
     g_autoptr(TetheredVm) made = start_vm(pool->owner, machine, NULL, &failure);
     g_mutex_lock(&pool->mutex);
+    if (made && pool->machine && !pool->is_start_awaited) {
+        g_mutex_unlock(&pool->mutex);
+        warm_up(made->vm);
+        g_mutex_lock(&pool->mutex);
+    }
     pool->is_starting = FALSE;
 
     if (json_equal(machine, pool->machine)) {
