@@ -22,6 +22,8 @@ PKG_CHECK_MODULES([BASE], [glib-2.0 >= 2.74 jansson >= 2.14])
 
 PKG_CHECK_MODULES([SECCOMP], [libseccomp])
 
+PKG_CHECK_MODULES([NCURSES], [ncursesw])
+
 PKG_CHECK_MODULES([NFTABLES], [libnftables])
 PKG_CHECK_MODULES([GATEWAY], [gnutls >= 3.7 libnghttp2 zlib])
 AC_CHECK_LIB([http_parser], [http_parser_execute], [GATEWAY_LIBS="$GATEWAY_LIBS -lhttp_parser"],

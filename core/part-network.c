@@ -192,8 +192,9 @@ static void describe(Supervisor *supervisor, json_t *status)
         g_string_append(summary, ", down until the gateway has restarted");
     json_object_set_new(json_object_get(status, "summaries"), "network", json_string(summary->str));
     json_object_set_new(status, "network",
-                        json_pack("{ss sb sI so}", "profile", profile, "busy", is_busy(supervisor),
-                                  "denials", (json_int_t)denial_count, "questions", questions));
+                        json_pack("{ss sb sI so so*}", "profile", profile, "busy",
+                                  is_busy(supervisor), "denials", (json_int_t)denial_count,
+                                  "questions", questions, "traffic", gateway_traffic(gateway)));
 }
 
 static void stop(Supervisor *supervisor)

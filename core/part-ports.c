@@ -193,8 +193,12 @@ static void handle_ports(Supervisor *supervisor, SupervisorCall *call, json_t *p
 static void describe(Supervisor *supervisor, json_t *status)
 {
     g_autoptr(GString) summary = g_string_new(NULL);
+    json_t *published = json_array();
+    json_object_set_new(status, "published", published);
     for (guint i = 0; i < forwards->len; i++) {
         const Forward *forward = forwards->pdata[i];
+        if (forward->direction == PORT_PUBLISH && !failure_of(forward))
+            json_array_append_new(published, json_integer(forward->pair.host));
         g_string_append_printf(summary, ", host %u %s guest %u%s", forward->pair.host,
                                forward->direction == PORT_PUBLISH ? "->" : "<-",
                                forward->pair.guest, failure_of(forward) ? " (failed)" : "");

@@ -75,6 +75,18 @@ Vm *vm_open(const char *id, GError **error)
     return vm_reload(vm, error) ? g_steal_pointer(&vm) : NULL;
 }
 
+Vm *vm_open_damaged(const char *id)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Vm) vm = vm_new(id);
+    if (!vm_reload(vm, &error) && error_is(error, VMCTL_ERROR_NOT_FOUND))
+        return NULL;
+    if (error)
+        vm->record =
+            json_pack("{so so}", "name", json_bytes(id), "damage", json_bytes(error->message));
+    return g_steal_pointer(&vm);
+}
+
 static int compare_names(gconstpointer one, gconstpointer other)
 {
     return strcmp(vm_name(*(Vm *const *)one), vm_name(*(Vm *const *)other));
@@ -86,14 +98,9 @@ GPtrArray *vm_list(void)
     g_autofree char *folder = paths_data("vms", NULL);
     g_auto(GStrv) ids = folder_list(folder);
     for (char **id = ids; *id; id++) {
-        g_autoptr(GError) error = NULL;
-        g_autoptr(Vm) vm = vm_new(*id);
-        if (**id == '.' || (!vm_reload(vm, &error) && error_is(error, VMCTL_ERROR_NOT_FOUND)))
-            continue;
-        if (error)
-            vm->record =
-                json_pack("{so so}", "name", json_bytes(*id), "damage", json_bytes(error->message));
-        g_ptr_array_add(vms, g_steal_pointer(&vm));
+        Vm *vm = **id == '.' ? NULL : vm_open_damaged(*id);
+        if (vm)
+            g_ptr_array_add(vms, vm);
     }
     g_ptr_array_sort(vms, compare_names);
     return vms;

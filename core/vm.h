@@ -47,6 +47,9 @@ void vm_free(Vm *vm);
  * ID, and "damage", which says why. The array owns them. */
 GPtrArray *vm_list(void);
 
+/* One VM as vm_list() would have it, or NULL. */
+Vm *vm_open_damaged(const char *id);
+
 /* Stores a new VM, or opens the one that has @id already. Steals @record, and fills in what every
  * record has. If its "name" is taken, a number is added. A NULL @id makes a random one. */
 Vm *vm_create(const char *id, json_t *record, GError **error);

@@ -211,6 +211,14 @@ int gateway_tap_fd(const Gateway *gateway)
     return gateway->namespace->tap;
 }
 
+json_t *gateway_traffic(const Gateway *gateway)
+{
+    guint64 received, sent;
+    if (!namespace_read_traffic(gateway->namespace, &received, &sent))
+        return NULL;
+    return json_pack("{sI sI}", "received", (json_int_t)received, "sent", (json_int_t)sent);
+}
+
 GPid gateway_pid(const Gateway *gateway)
 {
     return gateway->pid;

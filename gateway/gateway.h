@@ -39,6 +39,9 @@ void gateway_free(Gateway *gateway);
 /* Opened with IFF_VNET_HDR. Borrowed. */
 int gateway_tap_fd(const Gateway *gateway);
 
+/* {"received", "sent"}: the guest's bytes since its start. NULL if the kernel does not tell. */
+json_t *gateway_traffic(const Gateway *gateway);
+
 /* 0 while the program is being started again. */
 GPid gateway_pid(const Gateway *gateway);
 

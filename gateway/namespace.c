@@ -144,6 +144,7 @@ static const char *run_child(Namespace *made, char *firewall)
     if ((made->tcp = bind_socket(SOCK_STREAM, GATEWAY_TCP_PORT)) < 0 ||
         (made->dns = bind_socket(SOCK_DGRAM, GATEWAY_DNS_PORT)) < 0)
         return "listen for the guest";
+    made->counters = open("/proc/self/net/dev", O_RDONLY | O_CLOEXEC);
 
     if (unshare(CLONE_FILES) == 0 && keep_net_admin_across_exec() &&
         dup2(made->firewall_output, STDERR_FILENO) >= 0 &&
@@ -175,7 +176,7 @@ Namespace *namespace_new(GError **error)
         error_errno(error, "cannot set up the network");
         return NULL;
     }
-    shared->made = (Namespace){-1, -1, -1, 0, memfd_create("firewall", MFD_CLOEXEC)};
+    shared->made = (Namespace){-1, -1, -1, 0, memfd_create("firewall", MFD_CLOEXEC), -1};
 
     GPid pid =
         (GPid)syscall(SYS_clone, CLONE_FILES | CLONE_VFORK | SIGCHLD, NULL, NULL, NULL, NULL);
@@ -193,6 +194,21 @@ Namespace *namespace_new(GError **error)
         return g_steal_pointer(&namespace);
     explain(&report, error);
     return NULL;
+}
+
+gboolean namespace_read_traffic(const Namespace *namespace, guint64 *received, guint64 *sent)
+{
+    char table[4096] = {0};
+    char *at = pread(namespace->counters, table, sizeof table - 1, 0) > 0
+                   ? strstr(table, GATEWAY_TAP_NAME ":")
+                   : NULL;
+    if (!at)
+        return FALSE;
+    /* Eight columns of what the tap received, bytes first, and then the same of what it sent. */
+    *sent = g_ascii_strtoull(at + strlen(GATEWAY_TAP_NAME ":"), &at, 10);
+    for (int column = 0; column < 8; column++)
+        *received = g_ascii_strtoull(at, &at, 10);
+    return TRUE;
 }
 
 gboolean namespace_await_firewall(Namespace *namespace, GError **error)
@@ -217,6 +233,7 @@ void namespace_free(Namespace *namespace)
     if (namespace->firewall)
         process_reap(namespace->firewall, 0);
     fd_clear(&namespace->tap);
+    fd_clear(&namespace->counters);
     fd_clear(&namespace->tcp);
     fd_clear(&namespace->dns);
     fd_clear(&namespace->firewall_output);

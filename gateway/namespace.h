@@ -10,6 +10,7 @@ typedef struct {
     int dns; /* UDP */
     GPid firewall;
     int firewall_output;
+    int counters; /* its /proc/net/dev, or -1 */
 } Namespace;
 
 /* Makes the namespace and starts loading its firewall. */
@@ -18,5 +19,8 @@ void namespace_free(Namespace *namespace);
 
 /* Blocks until the firewall is loaded. */
 gboolean namespace_await_firewall(Namespace *namespace, GError **error);
+
+/* The bytes that the guest has received and sent. */
+gboolean namespace_read_traffic(const Namespace *namespace, guint64 *received, guint64 *sent);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Namespace, namespace_free)

@@ -1,5 +1,6 @@
 #include "config.h"
 
+#include "tui/dashboard.h"
 #include "vmctl/help.h"
 #include "vmctl/terminal-user.h"
 #include "wire/protocol.h"
@@ -27,6 +28,8 @@ static gboolean run(Invocation *invocation, GError **error)
         return TRUE;
     }
     if (!invocation->verb) {
+        if (!invocation_has(invocation, "help") && dashboard_can_open())
+            return dashboard_run(invocation->target.name, error);
         help_print_all();
         return TRUE;
     }
