@@ -48,3 +48,4 @@ include tui/Makefile.inc
 include vmctl/Makefile.inc
 include data/Makefile.inc
 include bench/Makefile.inc
+include tests/fuzz/Makefile.inc

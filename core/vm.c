@@ -64,6 +64,14 @@ gboolean vm_reload(Vm *vm, GError **error)
     json_t *record = json_file_load(path, VM_FORMAT, error);
     if (!record)
         return FALSE;
+    /* Without its members it would pass for a sound record of a VM that has nothing. */
+    if (!json_member_string(record, "name")) {
+        json_decref(record);
+        return error_set(error, VMCTL_ERROR_INVALID,
+                         "%s is damaged; restore it from a backup, or give the "
+                         "VM up with 'vmctl --vm %s rm'",
+                         path, vm->id);
+    }
     json_decref(vm->record);
     vm->record = record;
     return TRUE;

@@ -29,6 +29,12 @@ def arguments_of(operation, number):
     return [word.format(number) for word in OPERATIONS[operation]]
 
 
+def kill_after(pid, seconds):
+    with suppress(ProcessLookupError), open(os.pidfd_open(pid), "rb", buffering=0) as victim:
+        time.sleep(seconds)
+        signal.pidfd_send_signal(victim.fileno(), signal.SIGKILL)
+
+
 def assert_marks_survive(project, expected):
     """After a restore, the marks are in the snapshot that it took first."""
     marks = "cat ~/mark /etc/mark; cat README >/dev/null"
@@ -65,11 +71,9 @@ def test_a_kill_at_any_moment(home, operation):
         pids = project.json("status")["pids"]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         with project.popen(VMCTL, *arguments_of(operation, number), **quiet) as client:
-            victim = os.pidfd_open(chance.choice([client.pid, *pids.values()]))
-            time.sleep(chance.uniform(0, duration * (2 if operation in ("restore", "fork") else 1)))
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(victim, signal.SIGKILL)
-            os.close(victim)
+            victim = chance.choice([client.pid, *pids.values()])
+            longest = duration * (2 if operation in ("restore", "fork") else 1)
+            kill_after(victim, chance.uniform(0, longest))
         assert_marks_survive(project, expected)
         if operation == "fork":
             home.vmctl("--vm", f"f{number}", "rm", "--force", check=False)

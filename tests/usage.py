@@ -1,0 +1,38 @@
+"""What vmctl's processes and files take of the host."""
+
+import subprocess
+from pathlib import Path
+
+
+def processes_of(home):
+    """Whatever was started with this home, and all that descends from it."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if f"VMCTL_HOME={home.state}\0".encode() in (process / "environ").read_bytes():
+                found += family(int(process.name))
+        except OSError:
+            continue
+    return set(found)
+
+
+def family(pid):
+    children = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        children += listing.read_text().split()
+    return [pid, *(member for child in children for member in family(int(child)))]
+
+
+def descriptors(pid):
+    return len(list(Path(f"/proc/{pid}/fd").iterdir()))
+
+
+def own_memory(pid):
+    """In bytes, without libraries and the guest's memory."""
+    return int(Path(f"/proc/{pid}/status").read_text().split("RssAnon:")[1].split()[0]) << 10
+
+
+def disk(folder):
+    """In bytes, without the guests' disks."""
+    command = ["du", "--summarize", "--block-size=1", "--exclude=*.qcow2", folder]
+    return int(subprocess.run(command, capture_output=True, text=True).stdout.split()[0])
