@@ -8,7 +8,9 @@
 #include "core/vm-status.h"
 #include "gateway/layout.h"
 
+#include <signal.h>
 #include <sys/inotify.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
 #define REPORT_FILE "check.json"
@@ -56,8 +58,6 @@ CheckProbe *check_add(Check *check, const char *group, const char *name, const c
 
 static void check_clear(Check *check)
 {
-    for (guint i = 0; i < check->leftovers->len; i++)
-        folder_remove_tree(check->leftovers->pdata[i], NULL);
     g_ptr_array_unref(check->leftovers);
     g_ptr_array_unref(check->probes);
     g_hash_table_unref(check->watches);
@@ -90,7 +90,7 @@ static gboolean open_controls(Check *check, GError **error)
 }
 
 /* Returns the scanner's lines. A guest that fails to run it has only failed its controls. */
-static GStrv scan(Check *check)
+static GStrv scan(Check *check, int cancel)
 {
     GString *plan = g_string_new(NULL);
     for (guint i = 0; i < check->probes->len; i++) {
@@ -105,6 +105,7 @@ static GStrv scan(Check *check)
     command.argv = (const char *[]){WIRE_GUEST_PROGRAM, "containment-check", NULL};
     command.as_root = command.is_internal = TRUE;
     command.timeout_ms = SCAN_TIMEOUT_MS;
+    command.cancel = cancel;
     g_auto(Capture) capture = {.head_limit = SCAN_OUTPUT_LIMIT};
     gboolean has_run = vm_capture(check->vm, &command, input, &capture, NULL);
     return g_strsplit(has_run ? capture.output.head->str : "", "\n", -1);
@@ -263,6 +264,27 @@ static gboolean prepare(Check *check, GError **error)
     return TRUE;
 }
 
+/* A signal that would end us stops the scanner instead, and strikes once nothing is planted. */
+static gboolean run_probes(Check *check, GError **error)
+{
+    sigset_t ending, before;
+    sigemptyset(&ending);
+    sigaddset(&ending, SIGINT);
+    sigaddset(&ending, SIGTERM);
+    sigaddset(&ending, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &ending, &before);
+    auto_fd interrupted = signalfd(-1, &ending, SFD_CLOEXEC);
+
+    g_auto(GStrv) lines = prepare(check, error) ? scan(check, interrupted) : NULL;
+    check->witness = vm_call(check->vm, "check-end", NULL, lines ? error : NULL);
+    if (lines && check->witness)
+        judge_all(check, lines);
+    for (guint i = 0; i < check->leftovers->len; i++)
+        folder_remove_tree(check->leftovers->pdata[i], NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return lines && check->witness;
+}
+
 json_t *check_run(Vm *vm, User *user, GError **error)
 {
     g_autofree char *lock_path = vm_path(vm, "check.lock");
@@ -274,11 +296,8 @@ json_t *check_run(Vm *vm, User *user, GError **error)
                            .watcher = inotify_init1(IN_CLOEXEC | IN_NONBLOCK),
                            .watches = g_hash_table_new_full(NULL, NULL, NULL, g_free),
                            .leftovers = g_ptr_array_new_with_free_func(g_free)};
-    g_auto(GStrv) lines = prepare(&check, error) ? scan(&check) : NULL;
-    check.witness = vm_call(vm, "check-end", NULL, lines ? error : NULL);
-    if (!lines || !check.witness)
+    if (!run_probes(&check, error))
         return NULL;
-    judge_all(&check, lines);
     check_inspect_secrets(&check);
     check_inspect_host(&check);
 

@@ -151,3 +151,9 @@ char *vm_logs(const Vm *vm, const char *command_id, GError **error)
                   vm_name(vm), command_id);
     return output;
 }
+
+gboolean vm_is_running(const Vm *vm)
+{
+    json_auto_t *status = vm_status(vm);
+    return g_strcmp0(json_member_string(status, "state"), "running") == 0;
+}

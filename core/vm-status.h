@@ -10,6 +10,8 @@
 
 json_t *vm_status(const Vm *vm);
 
+gboolean vm_is_running(const Vm *vm);
+
 /* An array, by name. All VMs are asked at once, so that a frozen one delays no other. */
 json_t *vm_status_of_all(void);
 

@@ -4,10 +4,9 @@ The breaks go behind vmctl's back: into the guest's network namespace, around QE
 that the running supervisor is not told of.
 """
 
-import ctypes
-import fcntl
 import json
 import os
+import signal
 import subprocess
 import xml.etree.ElementTree as ElementTree
 from contextlib import ExitStack, contextmanager
@@ -15,12 +14,11 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 import sealed
+from home import wait_for
 from mocks import DnsServer, TcpServer
+from namespace import guests_namespace
 
 OWN_ADDRESS = "192.0.2.10"
-SYS_PIDFD_GETFD = 438
-TUNGETDEVNETNS = 0x54E3
-QEMU_TAP_FD = 7
 
 QEMU_WRAPPER = r"""
 #include <string.h>
@@ -56,28 +54,6 @@ def having(outcome, probes):
 
 def run(*argv):
     subprocess.run([str(word) for word in argv], check=True)
-
-
-@contextmanager
-def guests_namespace(project):
-    """Yields a function that runs a shell script in it. The VM is restarted afterwards."""
-    project.vmctl("up")
-    qemu = os.pidfd_open(project.json("status")["pids"]["qemu"])
-    tap = ctypes.CDLL(None).syscall(SYS_PIDFD_GETFD, qemu, QEMU_TAP_FD, 0)
-    namespace = fcntl.ioctl(tap, TUNGETDEVNETNS)
-    path = f"/proc/{os.getpid()}/fd/{namespace}"
-
-    def inside(script):
-        run("nsenter", f"--net={path}", "sh", "-ec", script)
-
-    inside.path = path
-    try:
-        yield inside
-    finally:
-        subprocess.run(["ip", "link", "delete", "leak"], capture_output=True)
-        project.vmctl("stop", "--force")
-        for fd in (namespace, tap, qemu):
-            os.close(fd)
 
 
 def add_uplink(inside):
@@ -282,6 +258,31 @@ def test_a_qemu_that_is_not_as_intended(home):
         "nested virtualisation",
     }
     project.vmctl("rm", "--force")
+
+
+def test_an_interrupted_check_leaves_nothing(project):
+    project.vmctl("up")
+    qemu = project.json("status")["pids"]["qemu"]
+
+    def planted():
+        return [*project.path.glob(".vmctl-check-*"), *project.path.parent.glob(".vmctl-check-*")]
+
+    with project.popen(sealed.VMCTL, "check", stdout=subprocess.DEVNULL) as checking:
+        wait_for(planted, pause=0)
+        os.kill(qemu, signal.SIGSTOP)
+        checking.send_signal(signal.SIGINT)
+        os.kill(qemu, signal.SIGCONT)
+    assert checking.returncode == -signal.SIGINT and not planted()
+    check(project, 0)
+
+
+def test_the_timers_check_wakes_nothing(project):
+    project.vmctl("up")
+    assert "Result: pass" in project.vmctl("check", "--if-running").stdout
+    for verb, state in (("pause", "paused"), ("stop", "stopped")):
+        project.vmctl(verb)
+        assert project.vmctl("check", "--if-running").stdout == ""
+        assert project.json("status")["state"] == state
 
 
 def test_the_scanner_alone(home):

@@ -1,5 +1,5 @@
 #include "core/check.h"
-#include "core/vm-control.h"
+#include "core/vm-status.h"
 #include "vmctl/print.h"
 #include "vmctl/verb.h"
 
@@ -58,7 +58,7 @@ static void print_junit(json_t *report)
 static gboolean run_check(Invocation *invocation, GError **error)
 {
     g_autoptr(Vm) vm = invocation_ensure_vm(invocation, error);
-    if (!vm || (invocation_has(invocation, "if-running") && !vm_is_alive(vm)))
+    if (!vm || (invocation_has(invocation, "if-running") && !vm_is_running(vm)))
         return vm != NULL;
     json_t *report = check_run(vm, invocation->user, error);
     const char *result = json_member_string(report, "result");
@@ -71,7 +71,7 @@ static gboolean run_check(Invocation *invocation, GError **error)
 
 static const VerbOption check_options[] = {
     {"junit", NULL, "Print JUnit XML"},
-    {"if-running", NULL, "Do nothing if the VM is stopped or hibernated"},
+    {"if-running", NULL, "Do nothing if the VM is stopped, paused or hibernated"},
     {0},
 };
 
