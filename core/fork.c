@@ -7,11 +7,11 @@
 #include "core/shareable.h"
 #include "core/snapshot-files.h"
 #include "core/snapshot.h"
+#include "core/upgrade.h"
 #include "core/vm-find.h"
 #include "core/vm-life.h"
 #include "images/delta/layer.h"
 #include "share/git-run.h"
-#include "share/store.h"
 
 #include <stdio.h>
 #include <sys/stat.h>
@@ -20,7 +20,7 @@
 #define INDEX_LIMIT ((gsize)1 << 30)
 
 /* What a fork has of its own, or not at all. The rest of the record is policy, and is inherited. */
-static const char *const uninherited[] = {"name", "created", "machine_id", "snapshots", "wake"};
+static const char *const uninherited[] = {"name", "created", "machine_id", "snapshots", "wake", UPGRADE_BEFORE};
 
 /* The copied processes hold the parent's placeholders, and the copied disks its packages. */
 static const char *const inherited_files[] = {"secrets.json", "packages.jsonl"};
@@ -66,7 +66,9 @@ static gboolean plan_copy(Fork *fork, GError **error)
     g_autoptr(Vm) earlier = vm_open(id, NULL);
     if (earlier || access(fork->copy, F_OK) == 0)
         return error_set(error, VMCTL_ERROR_EXISTS,
-                         "%s, or a VM of it, exists already; choose another name", fork->copy);
+                         "%s, or a VM of it, exists already; choose another name, or if a fork "
+                         "was cut short, remove its worktree and branch with git",
+                         fork->copy);
     return shareable_check(fork->copy, error);
 }
 
@@ -146,20 +148,8 @@ static gboolean inherit_files(const Vm *parent, const Vm *child, GError **error)
     g_autoptr(GHashTable) paths = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (gsize i = 0; i < G_N_ELEMENTS(inherited_files); i++)
         g_hash_table_add(paths, g_strdup(inherited_files[i]));
-    if (!snapshot_files_copy(child, parent->state_dir, child->state_dir, NULL, paths, error))
-        return FALSE;
-
-    g_autofree char *stores = vm_path(parent, STORE_FOLDER);
-    g_auto(GStrv) shares = folder_list(stores);
-    for (char **share = shares; *share; share++) {
-        g_autofree char *from = store_path(parent->state_dir, *share, STORE_PRIVATE);
-        g_autofree char *to = store_path(child->state_dir, *share, STORE_PRIVATE);
-        g_autoptr(GHashTable) own = tree_list_copy(from, NULL);
-        if (own &&
-            !(folder_make(to, error) && snapshot_files_copy(child, from, to, NULL, own, error)))
-            return FALSE;
-    }
-    return TRUE;
+    return snapshot_files_copy(child, parent->state_dir, child->state_dir, NULL, paths, error) &&
+           snapshot_files_copy_private(child, parent->state_dir, child->state_dir, error);
 }
 
 static gboolean hand_over_memory(const Vm *parent, const Vm *child, const char *saved,

@@ -150,7 +150,7 @@ char *recipe_tool_layer_ensure(const char *const *packages, const Settings *sett
     return ensure(BASE_IMAGE, recipe, settings, user, error);
 }
 
-void recipe_mention_change(const Vm *vm, const Settings *settings, User *user)
+gboolean recipe_has_changed(const Vm *vm, const Settings *settings)
 {
     const char *layer = json_member_string(json_object_get(vm->record, "disks"), "system");
     g_autofree char *origin = layer ? inspect_origin(layer, NULL) : NULL;
@@ -158,9 +158,14 @@ void recipe_mention_change(const Vm *vm, const Settings *settings, User *user)
     json_auto_t *image = record ? image_details(origin, NULL) : NULL;
     json_t *had = json_object_get(json_object_get(record, "details"), "recipe");
     json_auto_t *wanted = recipe_of(settings);
-    if (image &&
-        ((had ? !json_equal(had, wanted) : json_object_size(wanted) > 0) ||
-         !json_equal(json_object_get(image, "image"), settings_value(settings, "vm.image"))))
+    return image &&
+           ((had ? !json_equal(had, wanted) : json_object_size(wanted) > 0) ||
+            !json_equal(json_object_get(image, "image"), settings_value(settings, "vm.image")));
+}
+
+void recipe_mention_change(const Vm *vm, const Settings *settings, User *user)
+{
+    if (recipe_has_changed(vm, settings))
         user_notice(user, "the image or recipe of '%s' has changed; 'vmctl upgrade' applies that",
                     vm_name(vm));
 }

@@ -15,7 +15,10 @@ char *recipe_layer_ensure(const Settings *settings, User *user, GError **error);
 char *recipe_tool_layer_ensure(const char *const *packages, const Settings *settings, User *user,
                                GError **error);
 
-/* Tells the user if @vm was made from another image or recipe than @settings now ask for. */
+/* Whether @vm was made from another image or recipe than @settings now ask for. */
+gboolean recipe_has_changed(const Vm *vm, const Settings *settings);
+
+/* Tells the user if so. */
 void recipe_mention_change(const Vm *vm, const Settings *settings, User *user);
 
 /* The layers that recipes have made. The caller owns the list. */

@@ -4,6 +4,7 @@
 #include "core/saved.h"
 #include "core/share-policy.h"
 #include "core/vm-disks.h"
+#include "share/store.h"
 
 #include <unistd.h>
 
@@ -30,6 +31,42 @@ gboolean snapshot_files_copy(const Vm *vm, const char *from, const char *to, con
                              GHashTable *paths, GError **error)
 {
     return tree_copy(&(TreeCopy){from, to, earlier, check_room, (void *)vm}, paths, error);
+}
+
+static gboolean remove_private(const char *state_dir, GError **error)
+{
+    g_autofree char *stores = g_build_filename(state_dir, STORE_FOLDER, NULL);
+    g_auto(GStrv) shares = folder_list(stores);
+    for (char **share = shares; *share; share++) {
+        g_autofree char *folder = store_path(state_dir, *share, STORE_PRIVATE);
+        if (!folder_remove_tree(folder, error))
+            return FALSE;
+    }
+    return TRUE;
+}
+
+gboolean snapshot_files_copy_private(const Vm *vm, const char *from_dir, const char *to_dir,
+                                     GError **error)
+{
+    g_autofree char *stores = g_build_filename(from_dir, STORE_FOLDER, NULL);
+    g_auto(GStrv) shares = folder_list(stores);
+    for (char **share = shares; *share; share++) {
+        g_autofree char *from = store_path(from_dir, *share, STORE_PRIVATE);
+        g_autofree char *to = store_path(to_dir, *share, STORE_PRIVATE);
+        g_autoptr(GHashTable) own = tree_list_copy(from, NULL);
+        if (own && g_hash_table_size(own) > 0 &&
+            !(folder_make(to, error) && snapshot_files_copy(vm, from, to, NULL, own, error) &&
+              folder_sync_tree(to, error)))
+            return FALSE;
+    }
+    return TRUE;
+}
+
+gboolean snapshot_files_restore_private(const Vm *vm, json_t *snapshot, GError **error)
+{
+    g_autofree char *folder = saved_folder(vm, json_member_string(snapshot, "saved"));
+    return remove_private(vm->state_dir, error) &&
+           snapshot_files_copy_private(vm, folder, vm->state_dir, error);
 }
 
 static char *newest_copy(const Vm *vm)
@@ -68,6 +105,8 @@ gboolean snapshot_files_save(const Vm *vm, json_t *snapshot, json_t *incoming, G
         !copy_worktree(vm, worktree, snapshot, incoming, error))
         return FALSE;
     g_autofree char *folder = saved_folder(vm, json_member_string(snapshot, "saved"));
+    if (!snapshot_files_copy_private(vm, vm->state_dir, folder, error))
+        return FALSE;
     json_object_set_new(snapshot, "size", json_integer((json_int_t)path_disk_usage(folder)));
     return TRUE;
 }

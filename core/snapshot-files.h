@@ -12,6 +12,13 @@ gboolean snapshot_files_save(const Vm *vm, json_t *snapshot, json_t *incoming, G
 /* Makes the worktree as in @snapshot. Deletes only what @present, a snapshot just made, holds. */
 gboolean snapshot_files_restore(const Vm *vm, json_t *snapshot, json_t *present, GError **error);
 
+/* The guest's own files at hidden and guest-only paths belong with its disks, but lie in the state
+ * folder. The first copies them between folders laid out like that one; the second needs the VM
+ * stopped. */
+gboolean snapshot_files_copy_private(const Vm *vm, const char *from_dir, const char *to_dir,
+                                     GError **error);
+gboolean snapshot_files_restore_private(const Vm *vm, json_t *snapshot, GError **error);
+
 /* What the guest sees in @folder, one of its shares; see tree_list(). */
 GHashTable *snapshot_files_list(const Vm *vm, const char *folder, gboolean with_ignored,
                                 GError **error);

@@ -4,8 +4,10 @@
 #include "common/text.h"
 #include "core/saved.h"
 #include "core/snapshot-files.h"
+#include "core/upgrade.h"
 #include "core/vm-disks.h"
 #include "core/vm-life.h"
+#include "core/vm-status.h"
 #include "images/delta/layer.h"
 
 #define NAME_LIMIT 64
@@ -13,7 +15,7 @@
 #define CAPTURE_TIMEOUT_MS 3600000
 
 /* What must be set back along with the disks. */
-static const char *const disk_members[] = {"disks", "kernel", "data_disk_size", "data_disk_grown"};
+static const char *const disk_members[] = {"disks", "kernel", "data_disk_size", "data_disk_grown", UPGRADE_BEFORE, UPGRADE_OWED};
 
 static void copy_disk_members(json_t *to, json_t *from)
 {
@@ -21,6 +23,8 @@ static void copy_disk_members(json_t *to, json_t *from)
         json_t *value = json_object_get(from, disk_members[i]);
         if (value)
             json_object_set_new(to, disk_members[i], json_deep_copy(value));
+        else
+            json_object_del(to, disk_members[i]);
     }
 }
 
@@ -102,15 +106,18 @@ static void audit(const Vm *vm, const char *action, const char *name)
         vm_call(vm, "audit-snapshot", json_pack("{ss ss}", "action", action, "name", name), NULL));
 }
 
-/* @incoming is NULL, or a snapshot whose files are about to be written over the worktree's. */
+/* @incoming is NULL, or a snapshot whose files are about to be written over the worktree's.
+ * Unless @is_captured is NULL, it tells whether the guest did its part. */
 static gboolean save(Vm *vm, const char *name, SnapshotFlags flags, json_t *incoming,
-                     GError **error)
+                     gboolean *is_captured, GError **error)
 {
     g_autofree char *saved = saved_new_name();
     auto_fd hold = layers_hold(error);
     json_auto_t *snapshot =
         hold >= 0 ? snapshot_capture(vm, flags & SNAPSHOT_DISK_ONLY ? NULL : saved, TRUE, error)
                   : NULL;
+    if (is_captured)
+        *is_captured = snapshot != NULL;
     if (!snapshot)
         return FALSE;
     json_object_update_new(snapshot,
@@ -139,7 +146,7 @@ json_t *snapshot_save(Vm *vm, const char *name, SnapshotFlags flags, User *user,
     g_autofree char *chosen = name ? g_strdup(name) : next_name(vm, "");
     if (lock < 0 || !check_new_name(vm, chosen, error))
         return NULL;
-    if (!save(vm, chosen, flags, NULL, error)) {
+    if (!save(vm, chosen, flags, NULL, NULL, error)) {
         g_prefix_error(error, "no snapshot of '%s' was saved: ", vm_name(vm));
         return NULL;
     }
@@ -179,17 +186,19 @@ static gboolean save_and_halt(Vm *vm, const char *name, json_t *incoming, User *
                               GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    if (vm_is_alive(vm) && !vm_check_room(vm, 0, error))
+    json_auto_t *status = vm_status(vm);
+    gboolean is_captured;
+    if (!vm_check_room(vm, (guint64)json_member_int(status, "memory_used"), error))
         return FALSE;
-    if (save(vm, name, SNAPSHOT_WHOLE, incoming, &failure))
+    if (save(vm, name, SNAPSHOT_WHOLE, incoming, &is_captured, &failure))
         return vm_halt(vm, error);
-    if (!vm_is_alive(vm)) {
+    if (is_captured || !vm_is_alive(vm)) {
         g_propagate_error(error, g_steal_pointer(&failure));
         return FALSE;
     }
     user_notice(user, "only the disks of the present state are kept: %s", failure->message);
     return vm_halt(vm, error) && vm_reload(vm, error) &&
-           save(vm, name, SNAPSHOT_DISK_ONLY, incoming, error);
+           save(vm, name, SNAPSHOT_DISK_ONLY, incoming, NULL, error);
 }
 
 static gboolean set_disks_back(json_t *record, void *snapshot, GError **error)
@@ -224,6 +233,7 @@ gboolean snapshot_restore(Vm *vm, const char *name, gboolean with_files, Link **
     const char *memory =
         json_object_get(snapshot, "boot_set") ? json_member_string(snapshot, "saved") : NULL;
     if (!vm_edit(vm, set_disks_back, snapshot, error) ||
+        !snapshot_files_restore_private(vm, snapshot, error) ||
         (with_files &&
          !snapshot_files_restore(vm, snapshot, json_object_get(snapshots_of(vm), safety), error)) ||
         !vm_launch(vm, memory, tether, user, error))

@@ -12,8 +12,6 @@
 #include "images/delta/disk.h"
 #include "images/delta/inspect.h"
 
-#define BEFORE "before_upgrade"
-#define OWED "packages_to_restore" /* stays in the record until that has been done */
 #define PACKAGE_LIST_LIMIT (256 << 10)
 
 static const char *system_layer(const Vm *vm)
@@ -60,8 +58,8 @@ static gboolean switch_system(Vm *vm, const char *layer, const char *kernel, jso
                    (old = layer_adopt(top, system_layer(vm), error)) &&
                    put_system_on(vm, old, json_object(), error)))
         return FALSE;
-    json_t *members = json_pack("{ss s{ss* sO*} sO?}", "kernel", kernel, BEFORE, "system", old,
-                                "kernel", json_object_get(vm->record, "kernel"), OWED, owed);
+    json_t *members = json_pack("{ss s{ss* sO*} sO?}", "kernel", kernel, UPGRADE_BEFORE, "system", old,
+                                "kernel", json_object_get(vm->record, "kernel"), UPGRADE_OWED, owed);
     return layer ? put_system_on(vm, layer, members, error) : vm_update(vm, members, error);
 }
 
@@ -92,6 +90,15 @@ static json_t *sound_package_names(json_t *names)
     return sound;
 }
 
+/* Other network rules would build the same recipe anew, but are no reason to replace a system. */
+static char *newest_system(const Vm *vm, const char *origin, const Settings *settings, User *user,
+                           GError **error)
+{
+    gboolean is_newest =
+        origin && !image_is_outdated(system_layer(vm)) && !recipe_has_changed(vm, settings);
+    return is_newest ? g_strdup(origin) : recipe_layer_ensure(settings, user, error);
+}
+
 static gboolean move_to_newest(Vm *vm, json_t *result, User *user, GError **error)
 {
     auto_fd lock = vm_lock(vm, error);
@@ -99,11 +106,11 @@ static gboolean move_to_newest(Vm *vm, json_t *result, User *user, GError **erro
         return lock >= 0;
     auto_fd hold = layers_hold(error);
     g_autoptr(Settings) settings = hold >= 0 ? vm_settings(vm, error) : NULL;
-    g_autofree char *layer = settings ? recipe_layer_ensure(settings, user, error) : NULL;
+    g_autofree char *origin = inspect_origin(system_layer(vm), NULL);
+    g_autofree char *layer = settings ? newest_system(vm, origin, settings, user, error) : NULL;
     g_autofree char *kernel = layer ? kernel_ensure(user_progress(user), error) : NULL;
     if (!kernel)
         return FALSE;
-    g_autofree char *origin = inspect_origin(system_layer(vm), NULL);
     gboolean is_new_system = g_strcmp0(origin, layer) != 0;
     if (!is_new_system && g_strcmp0(kernel, json_member_string(vm->record, "kernel")) == 0)
         return TRUE;
@@ -120,7 +127,7 @@ static gboolean move_to_newest(Vm *vm, json_t *result, User *user, GError **erro
             json_array_append(json_object_get(result, "left_behind"), change);
     }
     json_auto_t *owed = sound_package_names(json_object_get(report, "packages"));
-    json_array_extend(owed, json_object_get(vm->record, OWED));
+    json_array_extend(owed, json_object_get(vm->record, UPGRADE_OWED));
     json_object_set_new(result, "upgraded", json_true());
     return switch_system(vm, is_new_system ? layer : NULL, kernel, owed, error);
 }
@@ -145,7 +152,7 @@ static char *install(Vm *vm, json_t *packages, User *user, GError **error)
 
 static gboolean restore_packages(Vm *vm, json_t *result, User *user, GError **error)
 {
-    json_auto_t *owed = json_incref(json_object_get(vm->record, OWED));
+    json_auto_t *owed = json_incref(json_object_get(vm->record, UPGRADE_OWED));
     if (json_array_size(owed) == 0)
         return TRUE;
     g_autoptr(GError) failure = NULL;
@@ -161,7 +168,7 @@ static gboolean restore_packages(Vm *vm, json_t *result, User *user, GError **er
             lines && !g_strv_contains((const char *const *)missing, json_string_value(name));
         json_array_append(json_object_get(result, is_back ? "restored" : "not_restored"), name);
     }
-    return failure || vm_update(vm, json_pack("{sn}", OWED), error);
+    return failure || vm_update(vm, json_pack("{sn}", UPGRADE_OWED), error);
 }
 
 json_t *vm_upgrade(Vm *vm, User *user, GError **error)
@@ -176,7 +183,7 @@ json_t *vm_upgrade(Vm *vm, User *user, GError **error)
 
 static json_t *require_kept(const Vm *vm, GError **error)
 {
-    json_t *before = json_object_get(vm->record, BEFORE);
+    json_t *before = json_object_get(vm->record, UPGRADE_BEFORE);
     if (json_is_object(before))
         return json_incref(before);
     error_set(error, VMCTL_ERROR_NOT_FOUND, "'%s' keeps nothing from before an upgrade",
@@ -198,5 +205,5 @@ gboolean vm_upgrade_forget(Vm *vm, GError **error)
 {
     auto_fd lock = vm_lock(vm, error);
     json_auto_t *before = lock >= 0 ? require_kept(vm, error) : NULL;
-    return before && vm_update(vm, json_pack("{sn}", BEFORE), error);
+    return before && vm_update(vm, json_pack("{sn}", UPGRADE_BEFORE), error);
 }

@@ -5,6 +5,10 @@
 #include "core/user.h"
 #include "core/vm.h"
 
+/* Members of the record. */
+#define UPGRADE_BEFORE "before_upgrade"
+#define UPGRADE_OWED "packages_to_restore" /* stays until that has been done */
+
 /* Returns {upgraded, restored, not_restored, left_behind}: whether there was anything newer, two
  * lists of Debian packages, and the changes of delta_diff() that the new disk lacks. */
 json_t *vm_upgrade(Vm *vm, User *user, GError **error);

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #define ROOM_CHECK_BYTES ((guint64)1 << 20)
+#define COMPARED_BYTES (32 << 10)
 
 static int open_top(const char *folder, GError **error)
 {
@@ -104,13 +105,30 @@ typedef struct {
     char *temporary; /* the name under which each file is made */
 } Tops;
 
-static gboolean has_same(int top, const char *path, const struct stat *wanted)
+static gboolean have_same_bytes(int one_top, int other_top, const char *path)
+{
+    char ours[COMPARED_BYTES], theirs[COMPARED_BYTES];
+    auto_fd one = beneath_open(one_top, path, O_RDONLY | O_NONBLOCK, 0);
+    auto_fd other = beneath_open(other_top, path, O_RDONLY | O_NONBLOCK, 0);
+    for (;;) {
+        ssize_t count = read(one, ours, sizeof ours);
+        if (count < 0 || read(other, theirs, sizeof theirs) != count ||
+            memcmp(ours, theirs, (gsize)count) != 0)
+            return FALSE;
+        if (count == 0)
+            return TRUE;
+    }
+}
+
+/* Size and time alone prove nothing: a guest can set the time, and archives often do. */
+static gboolean has_same(const Tops *tops, int top, const char *path, const struct stat *wanted)
 {
     struct stat found;
     return S_ISREG(wanted->st_mode) && stat_beneath(top, path, &found) &&
            found.st_mode == wanted->st_mode && found.st_size == wanted->st_size &&
            found.st_mtim.tv_sec == wanted->st_mtim.tv_sec &&
-           found.st_mtim.tv_nsec == wanted->st_mtim.tv_nsec;
+           found.st_mtim.tv_nsec == wanted->st_mtim.tv_nsec &&
+           have_same_bytes(tops->from, top, path);
 }
 
 static gboolean link_earlier(const Tops *tops, const char *path, int parent)
@@ -146,7 +164,7 @@ static gboolean copy_entry(const Tops *tops, const char *path, const struct stat
         return FALSE;
     if (S_ISDIR(status->st_mode))
         return mkdirat(parent, name, (status->st_mode & 0777) | 0700) == 0 || errno == EEXIST;
-    if (has_same(tops->earlier, path, status) && link_earlier(tops, path, parent))
+    if (has_same(tops, tops->earlier, path, status) && link_earlier(tops, path, parent))
         return TRUE;
     gboolean is_made = S_ISLNK(status->st_mode) ? make_link(tops, path, parent)
                                                 : make_file(tops, path, status, parent);
@@ -184,7 +202,7 @@ gboolean tree_copy(const TreeCopy *copy, GHashTable *paths, GError **error)
     guint64 unchecked = 0;
     for (guint i = 0; to >= 0 && i < count; i++) {
         struct stat status;
-        if (!stat_beneath(from, sorted[i], &status) || has_same(to, sorted[i], &status) ||
+        if (!stat_beneath(from, sorted[i], &status) || has_same(&tops, to, sorted[i], &status) ||
             !(S_ISREG(status.st_mode) || S_ISLNK(status.st_mode) || S_ISDIR(status.st_mode)))
             continue;
         unchecked += (guint64)status.st_size;

@@ -82,10 +82,17 @@ def test_diff_and_upgrade(home):
     look = "cat ~/notes /usr/share/demo/file; ls /opt"
     assert project.guest(look).stdout.split() == ["mine", "packaged", "archive", "newer"]
 
+    project.vmctl("snapshot", "save", "--disk-only", "upgraded")
     home.vmctl("prune")
     project.vmctl("hibernate")
     project.vmctl("upgrade", "--undo")
     assert project.guest(look).stdout.split() == ["mine", "packaged", "archive", "mine"]
     assert project.json("status")["outdated"]
+    project.vmctl("snapshot", "restore", "upgraded")
+    project.vmctl("upgrade", "--undo")
+    assert project.guest(look).stdout.split() == ["mine", "packaged", "archive", "mine"]
+    project.vmctl("stop")
+    project.vmctl("delta", "get", "/opt/mine", "../got")
+    assert sorted(path.name for path in (home.path / "got").iterdir()) == ["a", "b", "backdoor"]
     project.vmctl("upgrade", "--forget")
     assert "keeps nothing" in project.vmctl("upgrade", "--undo", check=False).stderr

@@ -42,6 +42,7 @@ def test_setup_is_built_once_with_nothing_of_the_users(home):
 
     second.vmctl("config", "set", "network.allow", "more.example")
     assert second.vmctl("run", "--", "cat", "/opt/built").stdout != built
+    assert not second.json("upgrade")["upgraded"]
     first.vmctl("stop")
     first.vmctl("config", "set", "vm.setup", "true")
     assert "vmctl upgrade" in first.vmctl("up").stderr

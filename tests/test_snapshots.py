@@ -2,7 +2,9 @@
 
 import json
 import os
+import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -86,6 +88,45 @@ def test_files_come_back_and_git_is_never_rewound(home, counting):
     assert (counting.path / "extra").read_text() == "y\n"
 
 
+def test_a_restore_undoes_a_disguised_edit_and_the_guests_own_env(counting):
+    counting.guest("echo GOOD=1 >.env")
+    counting.vmctl("snapshot", "save", "good")
+    counting.guest("cp -p README /tmp; echo HELLO >README; touch -r /tmp/README README")
+    counting.guest("echo BAD=1 >.env; touch .env.local")
+    counting.vmctl("snapshot", "restore", "--files", "good")
+    assert counting.guest("cat README .env; ls .env*").stdout == "hello\nGOOD=1\n.env\n"
+    counting.vmctl("snapshot", "restore", "--files", "before-restore-1")
+    assert counting.guest("cat README .env").stdout == "HELLO\nBAD=1\n"
+
+
+def test_a_restore_that_cannot_save_the_present_leaves_the_vm_running(counting):
+    counting.vmctl("snapshot", "save", "--disk-only")
+    counting.write("unreadable", "x").chmod(0)
+    result = counting.vmctl("snapshot", "restore", check=False)
+    assert "nothing was restored" in result.stderr and "unreadable" in result.stderr
+    assert count(counting) == 2
+
+
+def test_the_clock_is_right_after_a_pause_a_freeze_and_a_restore(counting):
+    def lag():
+        before = time.time()
+        guest = float(counting.guest("date +%s.%N").stdout)
+        return max(before - guest, guest - time.time())
+
+    counting.vmctl("snapshot", "save")
+    counting.vmctl("pause")
+    time.sleep(2.5)
+    counting.vmctl("resume")
+    assert lag() < 1
+    qemu = counting.json("status")["pids"]["qemu"]
+    os.kill(qemu, signal.SIGSTOP)
+    time.sleep(2.5)
+    os.kill(qemu, signal.SIGCONT)
+    assert lag() < 1
+    counting.vmctl("snapshot", "restore")
+    assert lag() < 1
+
+
 def test_a_fork_is_a_running_copy_with_its_own_everything(home, counting):
     counting.write("README", "uncommitted\n")
     counting.guest("echo shared >~/note; mkdir node_modules; touch node_modules/x; echo a >.env")
@@ -125,7 +166,11 @@ def test_hibernation_leaves_no_process_and_wakes_once(home, counting):
 
 def test_an_idle_vm_hibernates_but_not_under_a_command(counting):
     counting.vmctl("config", "set", "vm.idle", "1s")
-    counting.guest("sleep 5")
+    counting.guest("sleep 4")
+    busy = counting.vmctl("exec", "--detach", "--", "sh", "-c", "while :; do :; done").stdout
+    time.sleep(4)
+    assert state_of(counting) == "running"
+    counting.vmctl("kill", busy.strip())
     wait_for(lambda: state_of(counting) == "hibernated")
     assert count(counting) == 2
 
