@@ -3,9 +3,9 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "core/shareable.h"
+#include "share/link-targets.h"
 
 #define NAME_DIGITS 12
-#define LINK_HOPS 8
 
 static const struct {
     const char *setting;
@@ -23,53 +23,18 @@ char *share_policy_name(const char *guest_path)
     return text_short_hash(guest_path, NAME_DIGITS);
 }
 
-static void add_if_within(ShareRules *rules, ShareRuleKind kind, const char *top, const char *path)
-{
-    if (path_is_within(path, top) && !g_str_equal(path, top)) {
-        g_autofree char *pattern = share_rules_literal(path + strlen(top) + 1);
-        share_rules_add(rules, kind, pattern, NULL);
-    }
-}
-
-/* @path with its first symbolic link below @top replaced by the target; NULL if it has none. */
-static char *follow_one_link(const char *top, const char *path)
-{
-    for (const char *end = path + strlen(top); *end;) {
-        end = strchrnul(end + 1, '/');
-        g_autofree char *prefix = g_strndup(path, end - path);
-        g_autofree char *target = g_file_read_link(prefix, NULL);
-        if (target) {
-            g_autofree char *folder = g_path_get_dirname(prefix);
-            g_autofree char *whole = g_strconcat(target, end, NULL);
-            return g_canonicalize_filename(whole, folder);
-        }
-    }
-    return NULL;
-}
-
-static void add_link_targets(ShareRules *rules, ShareRuleKind kind, const char *top,
-                             const char *start)
-{
-    g_autofree char *path = g_strdup(start);
-    for (int hop = 0; hop < LINK_HOPS && path && path_is_within(path, top); hop++) {
-        g_autofree char *link = path;
-        path = follow_one_link(top, link);
-        if (path)
-            add_if_within(rules, kind, top, path);
-    }
-}
-
-/* Searching the whole tree would make starts slow, so only the top is looked at. */
+/* Searching the whole tree would make starts slow, so only the top is looked at. Deeper links are
+ * found in git's index (share/git-guard.c). */
 static void follow_links(ShareRules *rules, ShareRuleKind kind, const char *top,
                          const char *pattern)
 {
     g_autofree char *path = g_build_filename(top, pattern, NULL);
-    add_link_targets(rules, kind, top, path);
+    share_rules_add_link_targets(rules, kind, top, path);
     g_auto(GStrv) names = folder_list(path);
     for (GStrv name = names; *name; name++) {
         g_autofree char *entry = g_build_filename(path, *name, NULL);
         if (g_file_test(entry, G_FILE_TEST_IS_SYMLINK))
-            add_link_targets(rules, kind, top, entry);
+            share_rules_add_link_targets(rules, kind, top, entry);
     }
 }
 
@@ -86,7 +51,7 @@ ShareRules *share_policy_rules(const Settings *settings, const char *host_path)
     }
     g_auto(GStrv) on_path = host_path ? shareable_path_folders() : NULL;
     for (GStrv folder = on_path; folder && *folder; folder++)
-        add_if_within(rules, SHARE_RULE_PROTECT, host_path, *folder);
+        share_rules_add_within(rules, SHARE_RULE_PROTECT, host_path, *folder);
     return rules;
 }
 

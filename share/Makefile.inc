@@ -2,6 +2,7 @@ libvmctl_a_SOURCES += \
 	share/beneath.c share/beneath.h \
 	share/changes.c share/changes.h \
 	share/file-server.c share/file-server.h \
+	share/link-targets.c share/link-targets.h \
 	share/rules.c share/rules.h \
 	share/store.c share/store.h \
 	share/undo.c share/undo.h

@@ -3,6 +3,7 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "share/git-run.h"
+#include "share/link-targets.h"
 
 #include <stdint.h>
 #include <stdlib.h>
@@ -143,23 +144,53 @@ static char *index_identity(const GitTree *tree)
                            (intmax_t)status.st_size);
 }
 
+/* An entry of "ls-files --stage" is the mode, the ID, the stage, a tab and the name. */
+static char *path_of_entry(const GitTree *tree, const char *entry)
+{
+    return git_tree_share_path(tree, strchr(entry, '\t') + 1);
+}
+
+static ShareRules *follow_tracked_links(const GitTree *tree, const GString *listed)
+{
+    static const ShareRuleKind kinds[] = {SHARE_RULE_PROTECT, SHARE_RULE_HIDE};
+    const GitShare *share = tree->share;
+    ShareRules *targets = share_rules_new();
+    gsize offset = 0;
+    for (const char *entry; (entry = git_next_field(listed, &offset));) {
+        if (g_ascii_strtoull(entry, NULL, 8) != GIT_MODE_LINK)
+            continue;
+        g_autofree char *path = path_of_entry(tree, entry);
+        g_autofree char *link = g_build_filename(share->host_path, path, NULL);
+        for (gsize i = 0; i < G_N_ELEMENTS(kinds); i++) {
+            if (share_rules_match(share->rules, kinds[i], path) &&
+                !share_rules_match(share->rules, SHARE_RULE_UNPROTECT, path))
+                share_rules_add_link_targets(targets, kinds[i], share->host_path, link);
+        }
+    }
+    return targets;
+}
+
 static gboolean update_tracked(const GitTree *tree, json_t *cache, GError **error)
 {
     g_autofree char *identity = index_identity(tree);
     if (g_strcmp0(identity, json_member_string(cache, "index")) == 0)
         return TRUE;
-    g_autoptr(GString) listed = git_run(tree->repo, GIT_ARGS("ls-files", "-z"), NULL, error);
+    g_autoptr(GString) listed =
+        git_run(tree->repo, GIT_ARGS("ls-files", "--stage", "-z"), NULL, error);
     if (!listed)
         return FALSE;
+    g_autoptr(ShareRules) targets = follow_tracked_links(tree, listed);
     json_t *tracked = json_array();
     gsize offset = 0;
-    for (const char *name; (name = git_next_field(listed, &offset));) {
-        g_autofree char *path = git_tree_share_path(tree, name);
+    for (const char *entry; (entry = git_next_field(listed, &offset));) {
+        g_autofree char *path = path_of_entry(tree, entry);
         SharePathClass class = share_rules_classify(tree->share->rules, path);
-        if (class == SHARE_PATH_HIDDEN || class == SHARE_PATH_GUEST_ONLY)
+        if (class == SHARE_PATH_HIDDEN || class == SHARE_PATH_GUEST_ONLY ||
+            share_rules_match(targets, SHARE_RULE_HIDE, path))
             json_array_append_new(tracked, json_bytes(path));
     }
     json_object_set_new(cache, "tracked", tracked);
+    json_object_set_new(cache, "link_targets", share_rules_to_json(targets));
     json_object_set_new(cache, "index", json_string(identity));
     return TRUE;
 }
@@ -205,6 +236,8 @@ static void update_versions(const GitTree *tree, json_t *cache)
 
 static void add_cached_rules(const json_t *cache, ShareRules *rules)
 {
+    g_autoptr(ShareRules) targets = share_rules_from_json(json_object_get(cache, "link_targets"));
+    share_rules_add_all(rules, targets);
     g_auto(GStrv) tracked = json_dup_bytes_array(json_object_get(cache, "tracked"));
     for (char **path = tracked; path && *path; path++)
         share_rules_add(rules, SHARE_RULE_TRACKED, *path, NULL);

@@ -179,3 +179,27 @@ def test_writes_stop_before_the_disk_is_full(home, guarded):
         guarded.vmctl("mount", "rm", small.path)
     finally:
         subprocess.run(["umount", "--lazy", small.path], check=True)
+
+
+def test_undo_brings_back_what_git_clean_took(home):
+    project = home.project(files={".gitignore": "*.db\n"})
+    project.write("data/local.db", "rows")
+    project.write("draft", "words")
+    original = snapshot(project.path)
+    project.guest("git clean -fdxq")
+    assert set(snapshot(project.path)) == {".gitignore"}
+    project.vmctl("undo")
+    assert snapshot(project.path) == original
+
+
+def test_tracked_links_guard_their_targets_at_any_depth(home):
+    project = home.project(files={"tools/env.sh": "safe\n", "tools/other.sh": "", "app/a": ""})
+    project.write("config/dev.conf", "KEY=private\n")
+    project.write("config/open.conf", "open\n")
+    links = "ln -s ../tools/env.sh app/.envrc && ln -s ../config/dev.conf app/.env"
+    project.run("sh", "-c", f"{links} && git add app && git commit -qm Links")
+    script = "echo x >>tools/env.sh; echo x >>tools/other.sh; cat config/*.conf app/.env"
+    assert project.guest(script, root=True, check=False).stdout == "open\n"
+    assert (project.path / "tools/env.sh").read_text() == "safe\n"
+    assert (project.path / "tools/other.sh").read_text() == "x\n"
+    project.vmctl("rm", "--force")
