@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import signal
 import subprocess
 
 import pytest
@@ -126,6 +127,8 @@ def test_hook_folders_and_hidden_files_follow_the_hosts_git(project):
     project.git("config", "core.hooksPath", "tools/hooks")
     plant = "mkdir -p {0} && echo 'touch marker' > {0}/pre-commit && chmod +x {0}/pre-commit"
     assert project.guest(plant.format("tools/hooks"), check=False).returncode != 0
+    project.write("tools/hooks/README", "")
+    assert project.guest(plant.format("tools/hooks"), check=False).returncode != 0
     project.guest(plant.format("tools/other"))
     project.git("commit", "--allow-empty", "-m", "hookless")
     assert not (project.path / "marker").exists()
@@ -176,6 +179,9 @@ def test_worktrees_appear_in_the_running_vm(project):
 
     worktree.write("unsaved", "work")
     assert "unsaved" in project.vmctl("worktree", "rm", "feature/a", check=False).stderr
+    project.write(".git/info/exclude", "unsaved\n")
+    assert "!! unsaved" in project.vmctl("worktree", "rm", "feature/a", check=False).stderr
+    project.write(".git/info/exclude", "")
     project.vmctl("worktree", "rm", "--force", "feature/a")
     assert not worktree.path.exists()
     project.guest("git switch -q feature/a && git switch -q main")
@@ -216,6 +222,36 @@ def test_layouts(home, project, layout):
     it.git("fsck", "--no-dangling")
     project.vmctl("mount", "rm", it.path)
     assert project.guest("ls /run/vmctl/shares | grep -c objects").stdout == "1\n"
+
+
+def test_no_verb_runs_a_program_that_the_repository_names(home):
+    project = home.project(files={".gitattributes": "* filter=x diff=x\n", "file": "one\n"})
+    marker = home.path / "marker"
+    program = home.write("program", f"#!/bin/sh\ntouch {marker}\nexit 1\n")
+    program.chmod(0o755)
+    for key in "core.fsmonitor diff.external diff.x.textconv filter.x.clean filter.x.smudge".split():
+        project.git("config", key, program)
+    project.guest("echo two >file; git commit -qam Two; echo three >file")
+    for command in "ls; status; review; worktree ls; snapshot save --disk-only; rm --force".split(";"):
+        project.vmctl(*command.split())
+    assert not marker.exists()
+    project.git("status")
+    assert marker.exists()
+
+
+def test_git_works_from_a_folder_inside_a_linked_worktree(home):
+    project = home.project(files={"deep/file": ""})
+    project.git("worktree", "add", "-q", "../beside")
+    deep = home.folder("beside/deep")
+    deep.guest(commit("inner"))
+    assert project.git("log", "-1", "--format=%s", "beside") == "inner"
+
+    # A crash may leave commits that only the guest has.
+    os.kill(deep.json("status")["pids"]["supervisor"], signal.SIGKILL)
+    wait_for(lambda: deep.json("status")["state"] == "crashed")
+    assert "after its last exchange" in deep.vmctl("rm", check=False).stderr
+    deep.vmctl("rm", "--force")
+    assert (deep.path / "inner").exists()
 
 
 def test_a_throwaway_vm_has_git_and_sends_nothing_back(project):

@@ -97,11 +97,11 @@ void keeper_unmark(Keeper *keeper, const struct statx *status)
     write_mark(keeper, status, 0);
 }
 
-/* Counts what is kept, and while @wanted more bytes do not fit, drops batches that are old. A guest
+/* Counts what is kept, and while @wanted more bytes do not fit the budget, drops batches that are old. A guest
  * can therefore not push recent work out by destroying more. */
-static void make_room(Keeper *keeper, guint64 wanted, guint64 limit)
+static void make_room(Keeper *keeper, guint64 wanted)
 {
-    for (;;) {
+    for (guint64 limit = keeper->budget;;) {
         g_autoptr(DIR) listing = beneath_open_listing(keeper->undo_folder, "");
         g_autofree char *oldest = NULL;
         gint64 oldest_time = g_get_real_time() - KEPT_AT_LEAST;
@@ -140,7 +140,7 @@ static gboolean has_room(Keeper *keeper, guint64 length, guint64 limit)
     if (g_get_monotonic_time() - keeper->last_use > BATCH_GAP)
         fd_clear(&keeper->batch);
     if (keeper->batch < 0 || keeper->used + length > limit)
-        make_room(keeper, length, limit);
+        make_room(keeper, length);
     return keeper->used + length <= limit;
 }
 
