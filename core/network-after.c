@@ -30,12 +30,25 @@ static gboolean is_command(const char *text, const Command *command)
            g_strv_equal((const char *const *)words, argv);
 }
 
-void network_after_note(const Policy *policy, const Command *command)
+/* In a folder below, the same words would test only a part. */
+static gboolean is_at_top(const Vm *vm, const Command *command)
+{
+    gsize i;
+    json_t *share;
+    json_array_foreach (json_object_get(vm->record, "shares"), i, share) {
+        g_autofree char *path = json_member_dup_bytes(share, "guest_path");
+        if (g_strcmp0(path, command->cwd) == 0)
+            return !json_member_bool(share, "read_only");
+    }
+    return i == 0;
+}
+
+void network_after_note(const Vm *vm, const Policy *policy, const Command *command)
 {
     const GPtrArray *rules = policy_rules(policy);
     for (guint i = 0; i < rules->len; i++) {
         const Rule *rule = rules->pdata[i];
-        if (!rule->after || !is_command(rule->after, command))
+        if (!rule->after || !is_command(rule->after, command) || !is_at_top(vm, command))
             continue;
         if (!passes)
             passes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);

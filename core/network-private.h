@@ -31,7 +31,7 @@ json_t *network_questions_list(void);
 void network_questions_answer(Supervisor *supervisor, SupervisorCall *call, json_t *params);
 
 /* network-after.c: rules that hold only after a command has passed. */
-void network_after_note(const Policy *policy, const Command *command);
+void network_after_note(const Vm *vm, const Policy *policy, const Command *command);
 void network_after_check(Supervisor *supervisor, const json_t *fields);
 
 /* network-guest.c: what the guest's clients need to know. */

@@ -164,7 +164,7 @@ static void command_ended(Supervisor *supervisor, Command *command)
         return;
     gateway_flush(gateway);
     network_notices_show(supervisor, command);
-    network_after_note(policy, command);
+    network_after_note(supervisor_vm(supervisor), policy, command);
 }
 
 static gboolean is_busy(Supervisor *supervisor)

@@ -338,6 +338,8 @@ def test_a_request_only_after_a_command_has_passed(project, guest, internet, net
     assert is_denied(push())
     project.guest("touch /tmp/fine; test -e /tmp/fine")
     assert is_denied(push())
+    project.folder("part").vmctl("exec", "--", "test", "-e", "/tmp/fine")
+    assert is_denied(push())
     project.vmctl("exec", "--", "test", "-e", "/tmp/fine")
     assert push()["status"] == 200
     project.guest("touch -r README /tmp/then; echo more >> README; touch -r /tmp/then README")
