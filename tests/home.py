@@ -15,31 +15,32 @@ SEED = sealed.ROOT / "seed"  # a state folder with only the base image and the k
 TRUST_AND_PROXY_VARIABLES = ("PROXY", "_CERT", "_CA_", "_CAINFO", "INDEX_URL", "_REGISTRY")
 
 
-def wait_for(condition, timeout=60):
+def wait_for(condition, timeout=60, pause=0.05):
     """Polls until condition() is true, and returns its value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 
 class Folder:
     """A place where the user types commands."""
 
-    def __init__(self, path, env, online):
+    def __init__(self, path, env, online, ids=None):
+        self.ids = ids
         self.path = path
         self.env = env
         self.online = online
 
     def popen(self, *argv, env=None, cwd=".", **options):
-        command = sealed.as_user(argv, self.path / cwd, self.online)
+        command = sealed.as_user(argv, self.path / cwd, self.online, self.ids)
         return subprocess.Popen(command, env={**self.env, **(env or {})}, **options)
 
     def run(self, *argv, check=True, input=None, text=True, timeout=180, env=None, cwd="."):
         """Runs a command on the host, as the user."""
         result = subprocess.run(
-            sealed.as_user(argv, self.path / cwd, self.online),
+            sealed.as_user(argv, self.path / cwd, self.online, self.ids),
             env={**self.env, **(env or {})},
             capture_output=True,
             timeout=timeout,
@@ -69,18 +70,18 @@ class Folder:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         for made in (path, *missing):
-            shutil.chown(made, sealed.USER, sealed.USER)
+            os.chown(made, *(self.ids or sealed.user_ids()))
         return path
 
     def folder(self, name):
         self.run("mkdir", "-p", "--", name)
-        return Folder(self.path / name, self.env, self.online)
+        return Folder(self.path / name, self.env, self.online, self.ids)
 
 
 class Home(Folder):
-    def __init__(self, online=False, seeded=True):
+    def __init__(self, online=False, seeded=True, ids=None):
         path = Path(tempfile.mkdtemp(prefix="home-", dir=sealed.ROOT))
-        shutil.chown(path, sealed.USER, sealed.USER)
+        os.chown(path, *(ids or sealed.user_ids()))
         self.state = path / ".vmctl"
         env = {
             name: value
@@ -89,11 +90,14 @@ class Home(Folder):
         }
         env.update(HOME=str(path), VMCTL_HOME=str(self.state), USER=sealed.USER)
         env.update(PATH="/usr/local/bin:/usr/bin:/bin", LANG="C.UTF-8")
-        super().__init__(path, env, online)
+        super().__init__(path, env, online, ids)
         self.write(".gitconfig", "[user]\nname = Test\nemail = test@example.com\n")
         if seeded:
             ensure_seed()
-            subprocess.run(["cp", "--archive", "--link", SEED, self.state], check=True)
+            how = "--sparse=always" if ids else "--link"
+            subprocess.run(["cp", "--archive", how, SEED, self.state], check=True)
+            if ids:
+                subprocess.run(["chown", "-hR", "{}:{}".format(*ids), self.state], check=True)
             # Or the first install would fetch the real malware feed.
             self.write(".vmctl/config/vmctl.conf", "[packages]\nfeed = none\n")
 

@@ -7,6 +7,7 @@ The process is root, for the namespaces; vmctl runs as an ordinary user with sup
 
 import ctypes
 import os
+import pwd
 import stat
 import subprocess
 from pathlib import Path
@@ -87,10 +88,20 @@ def outside(argv):
     return ["/usr/bin/nsenter", *leave, *argv]
 
 
-def as_user(argv, cwd, online=False):
-    """The command line that runs argv as USER in cwd. Each step execs, so the PID is argv's."""
+def user_ids():
+    entry = pwd.getpwnam(USER)
+    return entry.pw_uid, entry.pw_gid
+
+
+def as_user(argv, cwd, online=False, ids=None):
+    """The command line that runs argv in cwd, as USER or with other user and group IDs.
+
+    Each step execs, so the PID is argv's.
+    """
+    uid, gid = ids or (USER, USER)
+    groups = "--clear-groups" if ids else "--init-groups"
     command = [
-        *("/usr/bin/setpriv", f"--reuid={USER}", f"--regid={USER}", "--init-groups"),
+        *("/usr/bin/setpriv", f"--reuid={uid}", f"--regid={gid}", groups),
         *("/usr/bin/env", "-C", cwd, *argv),
     ]
     return outside(command) if online else command

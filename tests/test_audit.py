@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+from home import wait_for
 from sealed import VMCTL
 
 
@@ -47,6 +48,14 @@ def test_denials_and_refused_writes_are_tied_to_their_command(project):
     assert refusal["path"].endswith(".vscode") and command in refusal["during"]
     shown = project.vmctl("net", "log").stdout
     assert "vmctl net allow" in shown and "refused-write" not in shown
+
+
+def test_a_connection_is_recorded(project, internet):
+    internet.site("allowed.test")
+    project.vmctl("net", "allow", "allowed.test")
+    project.guest("curl -ksf https://allowed.test/")
+    connection = wait_for(lambda: events(project, "connection"))[-1]
+    assert (connection["host"], connection["port"]) == ("allowed.test", 443)
 
 
 def test_the_chain_spans_restarts_and_shows_an_edit(home):

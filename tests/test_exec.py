@@ -144,6 +144,18 @@ def test_only_configured_variables_pass(project):
     assert seen == "a b/\n"
 
 
+def test_a_shell_has_the_same_variables_as_a_command(project):
+    project.vmctl("config", "set", "env.Chosen", "a b")
+    direct = set(project.vmctl("exec", "--", "env").stdout.splitlines())
+    assert "Chosen=a b" in direct
+    assert direct <= set(project.vmctl("shell", input="env\n").stdout.splitlines())
+
+
+def test_a_working_folder_that_the_guest_lacks_is_named(project):
+    result = project.folder("node_modules").vmctl("exec", "--", "true", check=False)
+    assert result.returncode == 125 and "node_modules" in result.stderr
+
+
 def test_many_at_once(project):
     def echo(number):
         return project.vmctl("exec", "--", "cat", input=str(number) * 5000).stdout

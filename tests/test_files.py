@@ -150,7 +150,7 @@ def test_guest_only_folders_come_and_go_on_the_data_disk(home):
     result = project.guest(f"""set -e
         test ! -e node_modules
         mkdir -p node_modules/x packages/a/node_modules packages/b/.venv
-        echo first > node_modules/x/file; ! rmdir node_modules 2> /dev/null
+        echo first > node_modules/x/file; rmdir node_modules 2> /dev/null && exit 1
         rm -rf node_modules; test ! -e node_modules
         mkdir node_modules; ls -A node_modules; echo second > node_modules/file
         echo nested > packages/a/node_modules/file; mv packages/a packages/c
@@ -254,7 +254,8 @@ def test_package_managers_keep_to_the_data_disk(online_home):
     project = online_home.project(files={**files, ".gitignore": "node_modules\n.venv\n"})
     script = """set -e
         pnpm install; git commit --allow-empty -m Second
-        rm -rf node_modules; npm install --no-audit --ignore-scripts; ls node_modules/husky/index.js
+        rm -rf node_modules; npm install --no-audit --ignore-scripts
+        npm ci --no-audit --ignore-scripts; ls node_modules/husky/index.js
         python3 -m venv --without-pip .venv; uv venv --clear; .venv/bin/python -c pass"""
     assert "hook ran" in project.guest(script, timeout=600).stderr
     on_host = project.git("status", "--short", "--ignored").split("\n")

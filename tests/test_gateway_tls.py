@@ -74,11 +74,15 @@ def test_the_value_goes_only_to_its_hosts_over_tls(project, guest, internet, api
 
 
 @pytest.mark.parametrize("form", ["user:{}", "{}:", "{}:x-oauth-basic"])
-def test_basic_authentication(guest, api, form):
+def test_basic_authentication(home, guest, api, form):
     sent = basic(form.format(guest.variable("TOKEN")))
     response = guest.fetch("https://api.test/", headers={"Authorization": sent})
     assert api.requests[-1].headers["Authorization"] == basic(form.format(VALUE))
     assert re.search(r"\*{30}", json.loads(response["text"])["headers"]["Authorization"])
+    logs = [*home.state.glob("vms/*/*.log"), *home.state.glob("vms/*/*.jsonl")]
+    logged = "".join(path.read_text(errors="replace") for path in logs)
+    assert "api.test" in logged and VALUE not in logged
+    assert basic(form.format(VALUE)).split()[1] not in logged
 
 
 def test_an_echo_is_masked_however_it_comes(guest, api):

@@ -78,6 +78,9 @@ def test_one_key_is_forwarded_until_it_is_taken_back(home, project):
     (listed,) = project.guest("ssh-add -l").stdout.splitlines()
     assert project.json("key", "ls")[0]["fingerprint"] in listed
     assert can_sign_with(home, project, "login") and not can_sign_with(home, project, "signing")
+    other = home.project()
+    assert not can_sign_with(home, other, "login")
+    other.vmctl("rm", "--force")
     assert project.guest("ssh-add -D", check=False).returncode != 0
     assert len(home.run("ssh-add", "-l").stdout.splitlines()) == 2
 

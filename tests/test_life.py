@@ -1,6 +1,7 @@
 """Creating, starting, stopping and removing VMs, and what happens when that goes wrong."""
 
 import os
+import re
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from home import wait_for
+import usage
+from home import Home, wait_for
 from sealed import USER, VMCTL
 
 IDENTITY = "cat /etc/machine-id /proc/sys/kernel/random/boot_id; od -An -N16 -x /dev/urandom"
@@ -88,6 +90,41 @@ def test_qemu_and_the_file_server_are_jailed(project):
         assert (process / "root/usr").exists() and not (process / "root/var").exists()
         for kind in ("net", "pid", "mnt", "user"):
             assert os.readlink(process / "ns" / kind) != os.readlink(f"/proc/self/ns/{kind}")
+
+
+def test_a_detached_supervisor_says_so_and_has_limits(project):
+    status = project.json("status")
+    shown = project.vmctl("status").stdout
+    assert "detached" in shown and status["accelerator"] in shown
+    limits = Path(f"/proc/{status['pids']['qemu']}/limits").read_text()
+    assert re.search(rf"Max data size +{8 << 30} ", limits)
+
+
+@pytest.mark.parametrize(("uid", "gid"), [(1000, 100), (1_900_000_000, 1_900_000_001)])
+def test_other_user_ids(uid, gid):
+    with Home(ids=(uid, gid)) as other:
+        project = other.project()
+        script = "touch $0; mkdir $0-folder; ln -s $0 $0-link; git status --short >/dev/null"
+        for who in ("user", "root"):
+            flags = ["--root"] * (who == "root")
+            assert project.vmctl("exec", *flags, "--", "sh", "-ec", script, who).stderr == ""
+        assert project.guest("id -u; id -g").stdout.split() == [str(uid), str(gid)]
+        made = [path.lstat() for path in project.path.iterdir()]
+        assert len(made) == 8 and {(each.st_uid, each.st_gid) for each in made} == {(uid, gid)}
+
+
+@pytest.mark.online
+@pytest.mark.one_host
+def test_a_base_build_that_is_killed_leaves_nothing_half_made():
+    with Home(online=True, seeded=False) as fresh:
+        with fresh.popen(VMCTL, "image", "build", stderr=subprocess.DEVNULL) as build:
+            wait_for(lambda: len(usage.family(build.pid)) > 3)
+            helpers = usage.family(build.pid)
+            build.kill()
+        wait_for(lambda: all(is_gone(pid) for pid in helpers))
+        assert [row for row in fresh.json("image", "ls") if row["kind"] == "image"] == []
+        fresh.vmctl("prune")
+        assert not list(fresh.state.rglob("*.qcow2")) and not list(fresh.state.rglob("*.deb"))
 
 
 def test_stop_drains_and_keeps_what_was_written(project):

@@ -103,9 +103,10 @@ def test_the_real_registries_pass(online_home):
     assert all(entry["hash"] and entry["published"] for entry in fetched.values())
 
     native = {"name": "native", "version": "1.0.0", "scripts": {"install": "touch /tmp/built"}}
-    manifest = {"dependencies": {"native": "file:native"}, "scripts": {"postinstall": "ls /tmp"}}
+    manifest = {"dependencies": {"native": "file:native", "@types/semver": "7.5.0"}, "scripts": {"postinstall": "ls /tmp"}}
     project.write("with-yarn/native/package.json", json.dumps(native))
     project.write("with-yarn/package.json", json.dumps(manifest))
     install = project.guest("../node_modules/.bin/yarn install", cwd="with-yarn")
     assert "skipped the install script of native@1.0.0" in install.stderr
     assert {"uv", "built"} & set(install.stdout.split()) == {"uv"}
+    assert "@types/semver" in [entry["name"] for entry in project.json("packages", "ls")]

@@ -54,6 +54,12 @@ def test_ssh_starts_the_vm_and_a_session_is_like_any_command(project, run):
     assert "PRIVATE KEY" not in project.vmctl("audit", "--json").stdout
 
 
+def test_ssh_wakes_a_hibernated_vm(project, run):
+    project.guest("echo in memory >/tmp/note")
+    project.vmctl("hibernate")
+    assert run("ssh", "app.vmctl", "cat /tmp/note").stdout == "in memory\n"
+
+
 def test_files_cross_by_scp_sftp_and_rsync(project, run, home):
     content = os.urandom(500_000)
     sent = home.write("sent", content)

@@ -3,6 +3,7 @@
 #include "common/link.h"
 #include "common/process.h"
 #include "common/text.h"
+#include "core/bounded-log.h"
 
 #include <fcntl.h>
 #include <sys/wait.h>
@@ -85,6 +86,23 @@ static void test_jail(void)
     g_assert_false(g_file_test(folder, G_FILE_TEST_EXISTS));
 }
 
+static void test_bounded_log(void)
+{
+    g_autofree char *folder = g_dir_make_tmp(NULL, NULL);
+    g_autofree char *path = g_build_filename(folder, "log", NULL);
+    g_autofree char *flood = g_strnfill(4096, 'x');
+    BoundedLog *log = bounded_log_open(path);
+    for (gsize written = 0; written < 10 * BOUNDED_LOG_LIMIT; written += strlen(flood))
+        bounded_log_write(log, flood, strlen(flood));
+    bounded_log_write(log, "newest", strlen("newest"));
+    bounded_log_free(log);
+    g_autofree char *kept = bounded_log_read(path);
+    g_assert_true(g_str_has_suffix(kept, "newest"));
+    g_assert_cmpuint(strlen(kept), >, BOUNDED_LOG_LIMIT);
+    g_assert_cmpuint(path_disk_usage(folder), <, 3 * BOUNDED_LOG_LIMIT);
+    g_assert_true(folder_remove_tree(folder, NULL));
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -93,5 +111,6 @@ int main(int argc, char **argv)
     g_test_add_func("/text/sanitize", test_sanitize);
     g_test_add_func("/link/bytes-and-descriptors", test_link_carries_bytes_and_descriptors);
     g_test_add_func("/jail/sees-only-its-binds", test_jail);
+    g_test_add_func("/log/is-bounded", test_bounded_log);
     return g_test_run();
 }
