@@ -4,18 +4,21 @@ The same Python client runs in vmctl's guest and in the stock VM, whose network 
 mock servers on the host, and times itself. Passed-through TCP is one connection in one direction.
 For opened TLS the gateway ends the guest's TLS, reads the HTTP, and speaks TLS to the server;
 through slirp the guest speaks TLS to the server itself. The guest's cipher bounds both: the gateway
-chooses AES-128-GCM, and the server AES-256-GCM.
+chooses AES-128-GCM, and the server AES-256-GCM. **A bare tap** is a second guest of vmctl's whose
+firewall has been emptied, with the servers at the far end of its tap.
 """
 
 import shlex
 import socket
 
 import mocks
-import sealed
 from framework import BYTES_PER_SECOND, Bench, Way
 from guest_client import GuestClient
+from home import Folder
+from namespace import guests_namespace
 
 CONNECTIONS = 1000
+TAP_ADDRESS = "198.18.0.1"
 SINK_PORT, SOURCE_PORT, ECHO_PORT = 7001, 7002, 7003
 
 # Prints the seconds that it took to move `size` bytes. The certificate is not what is measured.
@@ -67,24 +70,33 @@ def run(bench: Bench) -> None:
     project = bench.home.project()
     project.vmctl("net", "allow", f"{site.address}:7001-7003", f"GET|PUT {site.address}:443")
 
+    bare = bench.home.project()
+    inside = bench.cleanup.enter_context(guests_namespace(bare))
+    inside("nft flush ruleset")
+    for port, serve in ((SINK_PORT, sink), (SOURCE_PORT, source)):
+        bench.cleanup.callback(inside.make(mocks.TcpServer, TAP_ADDRESS, port, serve).close)
+
     def compare(title: str, mode: str, port: int, mebibytes: int, target: float) -> None:
         size = (4 if bench.smoke else mebibytes) << 20
-        command = ["python3", "-c", CLIENT, mode, site.address, str(port), str(size)]
 
-        def rate(*argv: object) -> float:
-            return size / float(project.run(*argv).stdout)
+        def client(address: str) -> list[str]:
+            return ["python3", "-c", CLIENT, mode, address, str(port), str(size)]
 
-        bench.compare(
-            title,
-            Way("vmctl", lambda: rate(sealed.VMCTL, "exec", "--", *command)),
-            Way("slirp", lambda: rate(*bench.stock.ssh(shlex.join(command))), target=target),
-            unit=BYTES_PER_SECOND,
-            runs=3,
-            warm_up=False,
-        )
+        def in_vm(folder: Folder, address: str) -> float:
+            return size / float(folder.vmctl("exec", "--", *client(address)).stdout)
 
-    compare("Passed-through TCP, out of the guest", "send", SINK_PORT, 64, 2)
-    compare("Passed-through TCP, into the guest", "receive", SOURCE_PORT, 64, 2)
+        def in_stock() -> float:
+            command = bench.stock.ssh(shlex.join(client(site.address)))
+            return size / float(project.run(*command).stdout)
+
+        others = [Way("slirp", in_stock, target=target, runs=3)]
+        if port != 443:
+            others.append(Way("a bare tap", lambda: in_vm(bare, TAP_ADDRESS), target=0.8))
+        ours = Way("vmctl", lambda: in_vm(project, site.address))
+        bench.compare(title, ours, *others, unit=BYTES_PER_SECOND, runs=5)
+
+    compare("Passed-through TCP, out of the guest", "send", SINK_PORT, 256, 2)
+    compare("Passed-through TCP, into the guest", "receive", SOURCE_PORT, 256, 2)
     compare("Opened TLS, out of the guest", "send", 443, 16, 1)
     compare("Opened TLS, into the guest", "receive", 443, 16, 1)
 
