@@ -123,24 +123,14 @@ gboolean file_sync(const char *path, GError **error)
     return (fd >= 0 && fsync(fd) == 0) || error_errno(error, "cannot write %s to disk", path);
 }
 
-static int lock(const char *path, short type, gboolean wait, GError **error)
+int file_lock(const char *path, gboolean wait, GError **error)
 {
     auto_fd fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    struct flock whole = {.l_type = type};
+    struct flock whole = {.l_type = F_WRLCK};
     if (fd >= 0 && TEMP_FAILURE_RETRY(fcntl(fd, wait ? F_OFD_SETLKW : F_OFD_SETLK, &whole)) == 0)
         return g_steal_fd(&fd);
     error_errno(error, "cannot lock %s", path);
     return -1;
-}
-
-int file_lock(const char *path, gboolean wait, GError **error)
-{
-    return lock(path, F_WRLCK, wait, error);
-}
-
-int file_lock_shared(const char *path, GError **error)
-{
-    return lock(path, F_RDLCK, TRUE, error);
 }
 
 gboolean file_is_locked(const char *path)

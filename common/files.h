@@ -39,7 +39,6 @@ gboolean file_sync(const char *path, GError **error);
 /* Takes an exclusive lock on @path, creating it, and returns the descriptor that holds the lock
  * until it is closed or its process dies. Fails with VMCTL_ERROR_BUSY unless @wait. */
 int file_lock(const char *path, gboolean wait, GError **error);
-int file_lock_shared(const char *path, GError **error);
 
 /* Asks without taking the lock, so it never makes another's file_lock() fail. */
 gboolean file_is_locked(const char *path);

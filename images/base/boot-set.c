@@ -143,12 +143,6 @@ BootSet *boot_set_for_kernel(const char *kernel_id, GError **error)
                                                                       : NULL;
 }
 
-BootSet *boot_set_ensure(Progress *progress, GError **error)
-{
-    g_autofree char *kernel_id = kernel_ensure(progress, error);
-    return kernel_id ? boot_set_for_kernel(kernel_id, error) : NULL;
-}
-
 void boot_set_free(BootSet *set)
 {
     g_free(set->id);

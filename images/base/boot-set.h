@@ -12,9 +12,6 @@ typedef struct {
     char *modules; /* the folder that belongs at /lib/modules/RELEASE */
 } BootSet;
 
-/* The set of the current kernel, which is fetched if there is none, and today's guest program. */
-BootSet *boot_set_ensure(Progress *progress, GError **error);
-
 /* The set of a kept kernel and today's guest program. Needs no network. */
 BootSet *boot_set_for_kernel(const char *kernel_id, GError **error);
 
