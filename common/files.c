@@ -1,5 +1,7 @@
 #include "common/files.h"
 
+#include "common/text.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
@@ -182,18 +184,13 @@ gboolean folder_sync_tree(const char *path, GError **error)
     return (fd >= 0 && syncfs(fd) == 0) || error_errno(error, "cannot write %s to disk", path);
 }
 
-static int compare_names(const void *one, const void *other)
-{
-    return strcmp(*(char *const *)one, *(char *const *)other);
-}
-
 GStrv folder_list(const char *path)
 {
     GPtrArray *names = g_ptr_array_new();
     g_autoptr(GDir) folder = g_dir_open(path, 0, NULL);
     for (const char *name; folder && (name = g_dir_read_name(folder));)
         g_ptr_array_add(names, g_strdup(name));
-    g_ptr_array_sort(names, compare_names);
+    g_ptr_array_sort(names, text_compare);
     g_ptr_array_add(names, NULL);
     return (GStrv)g_ptr_array_free(names, FALSE);
 }

@@ -2,6 +2,8 @@
  * this reads the few things it needs from apt.conf(5) and sources.list(5). */
 #include "common/mirror.h"
 
+#include "common/text.h"
+
 #include <string.h>
 
 #define DEFAULT_DEBIAN "http://deb.debian.org/debian"
@@ -26,11 +28,6 @@ static char *read_text(const char *path)
     return g_strdelimit(g_utf8_make_valid(bytes, -1), "\r\t", ' ');
 }
 
-static int compare_paths(gconstpointer a, gconstpointer b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 static GPtrArray *list_sorted(const char *etc, const char *name)
 {
     g_autofree char *folder = g_build_filename(etc, name, NULL);
@@ -40,7 +37,7 @@ static GPtrArray *list_sorted(const char *etc, const char *name)
 
     while (dir != NULL && (entry = g_dir_read_name(dir)) != NULL)
         g_ptr_array_add(paths, g_build_filename(folder, entry, NULL));
-    g_ptr_array_sort(paths, compare_paths);
+    g_ptr_array_sort(paths, text_compare);
     return paths;
 }
 

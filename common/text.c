@@ -137,3 +137,8 @@ const char *text_skip_byte_order_mark(const char *text)
 {
     return g_str_has_prefix(text, "\xef\xbb\xbf") ? text + 3 : text;
 }
+
+int text_compare(const void *one, const void *other)
+{
+    return strcmp(*(char *const *)one, *(char *const *)other);
+}

@@ -12,6 +12,9 @@ char *text_sanitize_lines(const char *text, gsize length);
 /* @text from after the mark with which some editors start a file. Borrowed. */
 const char *text_skip_byte_order_mark(const char *text);
 
+/* Orders two elements of an array of strings, for qsort() and g_ptr_array_sort(). */
+int text_compare(const void *one, const void *other);
+
 /* "4G", "4g", "4 GiB", "1.5GB": units are powers of 1024. A bare number is bytes. */
 gboolean text_parse_size(const char *text, guint64 *bytes, GError **error);
 

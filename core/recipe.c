@@ -37,17 +37,12 @@ gboolean recipe_check_version(const char *text, GError **error)
                      text);
 }
 
-static int compare_names(const void *one, const void *other)
-{
-    return strcmp(*(char *const *)one, *(char *const *)other);
-}
-
 /* Only what is asked for is in it, so an empty one is no recipe. */
 static json_t *recipe_of(const Settings *settings)
 {
     json_t *recipe = json_object();
     g_auto(GStrv) packages = settings_list(settings, "vm.packages");
-    qsort((void *)packages, g_strv_length(packages), sizeof *packages, compare_names);
+    qsort((void *)packages, g_strv_length(packages), sizeof *packages, text_compare);
     if (*packages)
         json_object_set_new(recipe, "packages", json_bytes_array((const char *const *)packages));
     for (const char **name = (const char *[]){"vm.node", "vm.python", "vm.setup", NULL}; *name;

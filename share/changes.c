@@ -1,6 +1,7 @@
 #include "share/changes.h"
 
 #include "common/files.h"
+#include "common/text.h"
 #include "share/store.h"
 
 #include <fcntl.h>
@@ -13,11 +14,6 @@ void share_changes_free(ShareChanges *changes)
 {
     g_ptr_array_unref(changes->paths);
     g_free(changes);
-}
-
-static int compare_paths(gconstpointer one, gconstpointer other)
-{
-    return strcmp(*(char *const *)one, *(char *const *)other);
 }
 
 ShareChanges *share_changes_load(const char *state_dir, const char *name, GError **error)
@@ -45,7 +41,7 @@ ShareChanges *share_changes_load(const char *state_dir, const char *name, GError
             g_ptr_array_add(changes->paths, g_strdup(changed));
         changes->length = at += strlen(changed) + 1;
     }
-    g_ptr_array_sort(changes->paths, compare_paths);
+    g_ptr_array_sort(changes->paths, text_compare);
     return g_steal_pointer(&changes);
 }
 

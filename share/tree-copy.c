@@ -176,16 +176,11 @@ static gboolean copy_entry(const Tops *tops, const char *path, const struct stat
     return errno == ENOENT;
 }
 
-static int compare_paths(const void *one, const void *other)
-{
-    return strcmp(*(char *const *)one, *(char *const *)other);
-}
-
 /* Folders come before what they hold. The caller frees the array only. */
 static const char **in_order(GHashTable *paths, guint *count)
 {
     gpointer *sorted = g_hash_table_get_keys_as_array(paths, count);
-    qsort((void *)sorted, *count, sizeof *sorted, compare_paths);
+    qsort((void *)sorted, *count, sizeof *sorted, text_compare);
     return (const char **)sorted;
 }
 
