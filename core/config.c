@@ -4,16 +4,11 @@
 #include "core/vm-control.h"
 #include "core/vm-disks.h"
 
-static Settings *settings_of(const Vm *vm, GError **error)
-{
-    return vm ? vm_settings(vm, error) : settings_load(NULL, NULL, error);
-}
-
 json_t *config_get(const Vm *vm, const char *name, GError **error)
 {
     g_autofree char *canonical = NULL;
     g_autoptr(Settings) settings =
-        !name || setting_find(name, &canonical, error) ? settings_of(vm, error) : NULL;
+        !name || setting_find(name, &canonical, error) ? vm_settings(vm, error) : NULL;
     if (!settings)
         return NULL;
     json_auto_t *all = settings_describe(settings);

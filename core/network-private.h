@@ -8,9 +8,6 @@
 /* The list that holds rules of this action. */
 const char *network_setting_name(RuleAction action);
 
-/* @vm may be NULL, as in network.h. */
-Settings *network_settings_of(const Vm *vm, GError **error);
-
 /* The target that an event's fields name, with their strings borrowed. */
 Target network_event_target(const json_t *fields);
 

@@ -15,7 +15,7 @@ static json_t *load_state(const Vm *vm, GError **error)
             g_propagate_error(error, g_steal_pointer(&failure));
         return state;
     }
-    g_autoptr(Settings) settings = network_settings_of(vm, error);
+    g_autoptr(Settings) settings = vm_settings(vm, error);
     if (!settings)
         return NULL;
     g_autoptr(Registries) registries = registries_load();

@@ -36,11 +36,6 @@ gboolean network_check_deny_rule(const char *text, GError **error)
     return check_rule(RULE_DENY, text, error);
 }
 
-Settings *network_settings_of(const Vm *vm, GError **error)
-{
-    return vm ? vm_settings(vm, error) : settings_load(NULL, NULL, error);
-}
-
 json_t *network_config(const Settings *settings, const Registries *registries)
 {
     json_t *config =
@@ -96,7 +91,7 @@ static gboolean remove_alike(Vm *vm, RuleAction action, const char *like, const 
 {
     g_autoptr(GPtrArray) model =
         rule_parse(RULE_DENY, like, NULL) ?: rule_parse(action, like, NULL);
-    g_autoptr(Settings) settings = network_settings_of(vm, error);
+    g_autoptr(Settings) settings = vm_settings(vm, error);
     if (!settings)
         return FALSE;
     g_auto(GStrv) entries = settings_list(settings, setting_names[action]);
@@ -116,7 +111,7 @@ static gboolean remove_alike(Vm *vm, RuleAction action, const char *like, const 
 
 static void warn_if_overruled(const Vm *vm, const Rule *added, User *user)
 {
-    g_autoptr(Settings) settings = network_settings_of(vm, NULL);
+    g_autoptr(Settings) settings = vm_settings(vm, NULL);
     g_auto(GStrv) denials = settings ? settings_list(settings, setting_names[RULE_DENY]) : NULL;
     if (!denials || added->action == RULE_DENY || added->host_kind != RULE_HOST_NAME)
         return;

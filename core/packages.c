@@ -11,11 +11,6 @@
 
 #define SURVEY_BATCH_SIZE 200
 
-static Settings *settings_of(const Vm *vm, GError **error)
-{
-    return vm ? vm_settings(vm, error) : settings_load(NULL, NULL, error);
-}
-
 static GPtrArray *open_indexes(const Settings *settings, GError **error)
 {
     g_autoptr(GPtrArray) indexes =
@@ -240,7 +235,7 @@ static gboolean update_feed(const char *feed, GError **error)
 
 json_t *packages_update(const Vm *vm, User *user, GError **error)
 {
-    g_autoptr(Settings) settings = settings_of(vm, error);
+    g_autoptr(Settings) settings = vm_settings(vm, error);
     if (!settings)
         return NULL;
     g_auto(GStrv) feeds = feed_list(settings_text(settings, "packages.feed"));

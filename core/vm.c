@@ -242,6 +242,8 @@ gboolean vm_update(Vm *vm, json_t *members, GError **error)
 
 Settings *vm_settings(const Vm *vm, GError **error)
 {
+    if (!vm)
+        return settings_load(NULL, NULL, error);
     if (vm_is_sandbox(vm))
         return settings_load_for_sandbox(json_object_get(vm->record, "settings"), error);
     return settings_load(json_object_get(vm->record, "trusted"),

@@ -77,6 +77,7 @@ gboolean vm_edit(Vm *vm, VmEditFunc edit, void *data, GError **error);
 /* Sets the members of @members, which is stolen. */
 gboolean vm_update(Vm *vm, json_t *members, GError **error);
 
+/* If @vm is NULL, the settings that hold outside any VM. */
 Settings *vm_settings(const Vm *vm, GError **error);
 
 /* Waits for VM_OPERATION_LOCK, reloads the record, and returns the lock's descriptor. */
