@@ -102,16 +102,22 @@ gboolean json_file_save_volatile(const char *path, json_t *object, int format, G
     return file_replace_volatile(path, text, strlen(text), error);
 }
 
+gboolean json_array_holds(const json_t *array, const json_t *wanted)
+{
+    for (gsize i = 0; i < json_array_size(array); i++) {
+        if (json_equal(json_array_get(array, i), wanted))
+            return TRUE;
+    }
+    return FALSE;
+}
+
 json_t *json_array_without(const json_t *list, const json_t *other)
 {
     json_auto_t *beyond = json_array();
     gsize index;
     json_t *entry;
     json_array_foreach (list, index, entry) {
-        gsize at = 0;
-        while (at < json_array_size(other) && !json_equal(json_array_get(other, at), entry))
-            at++;
-        if (at == json_array_size(other))
+        if (!json_array_holds(other, entry))
             json_array_append(beyond, entry);
     }
     return json_array_size(beyond) ? g_steal_pointer(&beyond) : NULL;

@@ -20,6 +20,9 @@ char *json_member_dup_bytes(const json_t *object, const char *key);
 gint64 json_member_int(const json_t *object, const char *key);
 gboolean json_member_bool(const json_t *object, const char *key);
 
+/* Whether an entry of @array equals @wanted. */
+gboolean json_array_holds(const json_t *array, const json_t *wanted);
+
 /* A new array of the entries of @list that @other lacks, or NULL if there are none. */
 json_t *json_array_without(const json_t *list, const json_t *other);
 

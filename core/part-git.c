@@ -172,12 +172,8 @@ static void set_retry(gboolean is_needed, const GError *failure)
 
 static void audit_if_new(json_t *entry)
 {
-    gsize index;
-    json_t *known;
-    json_array_foreach (git.pending, index, known) {
-        if (json_equal(known, entry))
-            return;
-    }
+    if (json_array_holds(git.pending, entry))
+        return;
     if (g_str_equal(json_member_string(entry, "state"), "waiting"))
         supervisor_audit(git.supervisor, "refused-git",
                          json_pack("{sOsO}", "ref", json_object_get(entry, "name"), "reason",

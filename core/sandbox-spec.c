@@ -60,17 +60,6 @@ static gboolean put_variables(json_t *layer, json_t *variables, GError **error)
     return TRUE;
 }
 
-static gboolean holds(json_t *array, json_t *wanted)
-{
-    gsize index;
-    json_t *entry;
-    json_array_foreach (array, index, entry) {
-        if (json_equal(entry, wanted))
-            return TRUE;
-    }
-    return FALSE;
-}
-
 static gboolean refuse(const char *what, json_t *value, const char *option, GError **error)
 {
     g_autofree char *text = json_dup_bytes(value);
@@ -92,7 +81,7 @@ static int profile_rank(json_t *profile)
 static gboolean check_policy(json_t *request, json_t *policy, GError **error)
 {
     json_t *image = json_object_get(request, "image");
-    if (image && !holds(json_object_get(policy, "images"), image))
+    if (image && !json_array_holds(json_object_get(policy, "images"), image))
         return refuse("the image", image, "image", error);
     json_t *network = json_object_get(request, "network");
     if (profile_rank(network) > profile_rank(json_object_get(policy, "network")))
@@ -100,7 +89,7 @@ static gboolean check_policy(json_t *request, json_t *policy, GError **error)
     gsize index;
     json_t *entry;
     json_array_foreach (json_object_get(request, "allow"), index, entry) {
-        if (!holds(json_object_get(policy, "allow"), entry))
+        if (!json_array_holds(json_object_get(policy, "allow"), entry))
             return refuse("the rule", entry, "allow", error);
     }
     return TRUE;
@@ -153,7 +142,7 @@ static gboolean put_shares(json_t *shares, json_t *asked, json_t *policy, GError
         json_auto_t *path = resolve_folder(given, error);
         if (!path || (policy && !check_share_policy(path, is_writable, policy, error)))
             return FALSE;
-        if (holds(seen, path))
+        if (json_array_holds(seen, path))
             return error_set(error, VMCTL_ERROR_INVALID, "a folder is shared twice; name it once");
         json_array_append(seen, path);
         json_array_append_new(shares, json_pack("{sO sO sb}", "path", path, "guest_path", path,
