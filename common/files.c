@@ -119,6 +119,12 @@ gboolean file_replace_volatile(const char *path, const void *bytes, gsize length
     return replace(path, bytes, length, FALSE, error);
 }
 
+gboolean file_write_setting(const char *path, const char *text)
+{
+    auto_fd fd = open(path, O_WRONLY | O_CLOEXEC);
+    return fd >= 0 && fd_write_all(fd, text, strlen(text));
+}
+
 gboolean file_sync(const char *path, GError **error)
 {
     auto_fd fd = open(path, O_RDONLY | O_CLOEXEC);

@@ -33,6 +33,10 @@ gboolean file_replace(const char *path, const void *bytes, gsize length, GError 
 /* As file_replace() but without waiting for the disk: for files that a reboot makes moot. */
 gboolean file_replace_volatile(const char *path, const void *bytes, gsize length, GError **error);
 
+/* Writes a kernel setting under /proc. Allocates nothing, so it is safe between fork and exec.
+ * Sets errno on failure. */
+gboolean file_write_setting(const char *path, const char *text);
+
 /* Makes a file's content, or a folder's entries, durable. */
 gboolean file_sync(const char *path, GError **error);
 

@@ -113,20 +113,15 @@ void jail_mount_proc(Jail *jail)
 
 /* From here to run_child() the code runs between fork and exec, and allocates nothing. */
 
-static gboolean write_setting(const char *path, const char *text)
-{
-    auto_fd fd = open(path, O_WRONLY | O_CLOEXEC);
-    return fd >= 0 && fd_write_all(fd, text, strlen(text));
-}
-
 static gboolean map_ids(uid_t uid, gid_t gid)
 {
     char uids[32];
     char gids[32];
     snprintf(uids, sizeof uids, "%u %u 1", uid, uid);
     snprintf(gids, sizeof gids, "%u %u 1", gid, gid);
-    return write_setting("/proc/self/setgroups", "deny") &&
-           write_setting("/proc/self/uid_map", uids) && write_setting("/proc/self/gid_map", gids);
+    return file_write_setting("/proc/self/setgroups", "deny") &&
+           file_write_setting("/proc/self/uid_map", uids) &&
+           file_write_setting("/proc/self/gid_map", gids);
 }
 
 gboolean jail_unshare(int namespaces)

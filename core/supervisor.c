@@ -244,8 +244,7 @@ static void limit_resources(const char *manager)
         setrlimit(RLIMIT_DATA, &(struct rlimit){DETACHED_DATA_LIMIT, DETACHED_DATA_LIMIT});
 
     /* If the host runs out of memory, a VM goes before the user's editor does. */
-    auto_fd score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
-    fd_write_all(score, "500", 3);
+    file_write_setting("/proc/self/oom_score_adj", "500");
 }
 
 static int listen_in(const char *state_dir, const char *name, GError **error)

@@ -109,14 +109,6 @@ static int bind_socket(int type, guint16 port)
     return g_steal_fd(&fd);
 }
 
-/* The firewall holds without these, so one that cannot be set is passed over. */
-static void tune(const char *path, const char *value)
-{
-    auto_fd fd = open(path, O_WRONLY | O_CLOEXEC);
-    if (fd >= 0)
-        fd_write_all(fd, value, strlen(value));
-}
-
 static gboolean keep_net_admin_across_exec(void)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
@@ -131,11 +123,13 @@ static const char *run_child(Namespace *made, char *firewall)
 {
     if (!jail_unshare(CLONE_NEWNET))
         return "create the network namespace";
-    tune("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
-    tune("/proc/sys/net/ipv4/icmp_ratemask", "0"); /* every rejection is answered at once */
+    /* The firewall holds without these, so one that cannot be set is passed over. */
+    file_write_setting("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
+    /* Every rejection is answered at once. */
+    file_write_setting("/proc/sys/net/ipv4/icmp_ratemask", "0");
     /* The link has next to no delay, and these buffers are the host's memory. */
-    tune("/proc/sys/net/ipv4/tcp_rmem", "4096 262144 1048576");
-    tune("/proc/sys/net/ipv4/tcp_wmem", "4096 262144 1048576");
+    file_write_setting("/proc/sys/net/ipv4/tcp_rmem", "4096 262144 1048576");
+    file_write_setting("/proc/sys/net/ipv4/tcp_wmem", "4096 262144 1048576");
 
     if ((made->tap = open(TUN_DEVICE, O_RDWR | O_CLOEXEC | O_NONBLOCK)) < 0)
         return TUN_DEVICE;
