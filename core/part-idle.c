@@ -42,11 +42,8 @@ static void sample_processor(Supervisor *supervisor)
 /* A detached command counts only by what it does, so that an idle server can sleep. */
 static gboolean is_in_use(Supervisor *supervisor)
 {
-    g_autoptr(GPtrArray) commands = supervisor_commands(supervisor);
-    for (guint i = 0; i < commands->len; i++) {
-        if (!((Command *)commands->pdata[i])->is_detached)
-            return TRUE;
-    }
+    if (supervisor_has_attached_commands(supervisor))
+        return TRUE;
     for (const SupervisorPart *const *part = supervisor_parts; *part; part++) {
         if ((*part)->is_busy && (*part)->is_busy(supervisor))
             return TRUE;

@@ -282,6 +282,16 @@ GPtrArray *supervisor_commands(Supervisor *supervisor)
     return unended_sessions(FALSE);
 }
 
+gboolean supervisor_has_attached_commands(Supervisor *supervisor)
+{
+    g_autoptr(GPtrArray) commands = supervisor_commands(supervisor);
+    for (guint i = 0; i < commands->len; i++) {
+        if (!((Command *)commands->pdata[i])->is_detached)
+            return TRUE;
+    }
+    return FALSE;
+}
+
 json_t *supervisor_describe_commands(Supervisor *supervisor)
 {
     json_t *list = json_array();

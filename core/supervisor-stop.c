@@ -36,22 +36,12 @@ static void shut_guest_down(Supervisor *supervisor, void *unused)
     g_timeout_add(SHUTDOWN_LIMIT_MS, on_shutdown_overdue, supervisor);
 }
 
-static gboolean has_attached_commands(Supervisor *supervisor)
-{
-    g_autoptr(GPtrArray) commands = supervisor_commands(supervisor);
-    for (guint i = 0; i < commands->len; i++) {
-        if (!((Command *)commands->pdata[i])->is_detached)
-            return TRUE;
-    }
-    return FALSE;
-}
-
 static gboolean continue_draining(gpointer data)
 {
     Supervisor *supervisor = data;
     if (supervisor->state != SUPERVISOR_DRAINING)
         return G_SOURCE_REMOVE;
-    if (has_attached_commands(supervisor) && g_get_monotonic_time() < drain_deadline)
+    if (supervisor_has_attached_commands(supervisor) && g_get_monotonic_time() < drain_deadline)
         return G_SOURCE_CONTINUE;
     FOR_EACH_PART (part, drain)
         part->drain(supervisor);

@@ -144,6 +144,9 @@ int supervisor_guest_stream(Supervisor *supervisor, const char *const *argv, gbo
 /* The users' commands that are running, oldest first. The caller frees the array only. */
 GPtrArray *supervisor_commands(Supervisor *supervisor);
 
+/* Whether any of them is not detached. */
+gboolean supervisor_has_attached_commands(Supervisor *supervisor);
+
 /* A held command stays valid, even if its client goes. */
 void command_hold(Command *command);
 void command_release(Command *command);
