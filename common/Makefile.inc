@@ -1,6 +1,7 @@
 libvmctl_a_SOURCES += \
 	common/error.c common/error.h \
 	common/files.c common/files.h \
+	common/format.c common/format.h \
 	common/jail.c common/jail.h \
 	common/json.c common/json.h \
 	common/link.c common/link.h \

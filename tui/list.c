@@ -1,8 +1,8 @@
 #include "tui/list.h"
 
+#include "common/format.h"
 #include "core/vm-monitor.h"
 #include "tui/job.h"
-#include "vmctl/print.h"
 
 #define BARS 5
 #define MARK_WIDTH 2
@@ -94,7 +94,7 @@ char *list_format_cpu(json_t *status, int bars)
 
 char *list_format_memory(json_t *status, int bars)
 {
-    g_autofree char *used = print_format_size(status, "memory_used");
+    g_autofree char *used = format_member_size(status, "memory_used");
     g_autofree char *line =
         screen_sparkline(json_object_get(status, "memory_history"), bars, MEMORY_FLOOR);
     return rank_memory(status) ? g_strdup_printf("%4s %s", used, line) : NULL;
@@ -112,14 +112,14 @@ static char *format_memory(json_t *status)
 
 static char *format_disk(json_t *status)
 {
-    return print_format_size(status, "disk_used");
+    return format_member_size(status, "disk_used");
 }
 
 char *list_format_traffic(json_t *status)
 {
     json_t *traffic = json_object_get(json_object_get(status, "network"), "traffic");
-    g_autofree char *received = print_format_size(traffic, "received");
-    g_autofree char *sent = print_format_size(traffic, "sent");
+    g_autofree char *received = format_member_size(traffic, "received");
+    g_autofree char *sent = format_member_size(traffic, "sent");
     return traffic ? g_strdup_printf("↓%s ↑%s", received, sent) : NULL;
 }
 
@@ -149,7 +149,7 @@ static char *format_base(json_t *status)
 
 static char *format_folder(json_t *status)
 {
-    return print_format_path(status, "folder");
+    return format_member_path(status, "folder");
 }
 
 /* The last takes the room that is left. */

@@ -1,5 +1,6 @@
 #include "tui/tabs.h"
 
+#include "common/format.h"
 #include "common/text.h"
 #include "core/check.h"
 #include "core/network-hosts.h"
@@ -10,7 +11,6 @@
 #include "core/vm-status.h"
 #include "core/worktree.h"
 #include "tui/list.h"
-#include "vmctl/print.h"
 
 #define LABEL_WIDTH 13
 #define NAME_WIDTH 48
@@ -65,13 +65,13 @@ static void compose_overview(Page *page, json_t *status, json_t *unused)
 {
     add_needs(page, json_object_get(status, "needs"));
     const char *state = list_state(status);
-    g_autofree char *age = print_format_age(status, "started");
+    g_autofree char *age = format_member_age(status, "started");
     add_fact(page, "state", list_style_of(state),
              g_strconcat(state, json_member_int(status, "started") ? ", up " : NULL, age, NULL));
     add_fact(page, "reason", STYLE_PLAIN, json_member_dup_bytes(status, "reason"));
-    add_fact(page, "repository", STYLE_PLAIN, print_format_path(status, "folder"));
+    add_fact(page, "repository", STYLE_PLAIN, format_member_path(status, "folder"));
     add_fact(page, "branch", STYLE_PLAIN, list_format_branch(status));
-    g_autofree char *memory = print_format_size(status, "memory");
+    g_autofree char *memory = format_member_size(status, "memory");
     if (json_member_string(status, "accelerator"))
         add_fact(page, "machine", STYLE_PLAIN,
                  g_strdup_printf("%d processors, %s, %s", (int)json_member_int(status, "cpus"),
@@ -80,7 +80,7 @@ static void compose_overview(Page *page, json_t *status, json_t *unused)
     bars = MIN(bars, (int)json_array_size(json_object_get(status, "cpu_history")));
     add_fact(page, "processor", STYLE_ACCENT, list_format_cpu(status, bars));
     add_fact(page, "memory", STYLE_ACCENT, list_format_memory(status, bars));
-    add_fact(page, "disk", STYLE_PLAIN, print_format_size(status, "disk_used"));
+    add_fact(page, "disk", STYLE_PLAIN, format_member_size(status, "disk_used"));
     add_fact(page, "traffic", STYLE_PLAIN, list_format_traffic(status));
     if (json_member_bool(status, "outdated"))
         add_fact(page, "base", STYLE_WARNING, g_strdup("outdated; 'vmctl upgrade' renews it"));
@@ -100,9 +100,9 @@ static json_t *fetch_files(const Vm *vm, TabMemory *memory, GError **error)
 
 static void add_file(Page *page, json_t *status, json_t *file)
 {
-    g_autofree char *folder = print_format_path(status, "folder");
+    g_autofree char *folder = format_member_path(status, "folder");
     g_autofree char *prefix = g_strconcat(folder, "/", NULL);
-    g_autofree char *path = print_format_path(file, "path");
+    g_autofree char *path = format_member_path(file, "path");
     const char *risk = json_member_string(file, "risk");
     page_line(page);
     add_member(page, STYLE_FAINT, 9, file, "change");
@@ -127,7 +127,7 @@ static void compose_files(Page *page, json_t *status, json_t *review)
         json_t *worktree = json_array_get(list, i);
         page_line(page);
         add_member(page, STYLE_ACCENT, 18, worktree, "branch");
-        page_take(page, STYLE_PLAIN, 0, print_format_path(worktree, "path"));
+        page_take(page, STYLE_PLAIN, 0, format_member_path(worktree, "path"));
         page_cell(page, STYLE_FAINT, 0, json_member_bool(worktree, "shared") ? "" : "(not shared)");
     }
     list = json_object_get(review, "files");
@@ -231,7 +231,7 @@ static void compose_packages(Page *page, json_t *status, json_t *data)
         add_member(page, STYLE_FAINT, 6, package, "ecosystem");
         page_take(page, STYLE_PLAIN, CLAMP(page->width - 36, 16, NAME_WIDTH),
                   format_release(package));
-        page_take(page, STYLE_FAINT, 5, print_format_age(package, "fetched"));
+        page_take(page, STYLE_FAINT, 5, format_member_age(package, "fetched"));
         add_member(page, STYLE_BAD, 0, package, "malware");
     }
     if (!page->lines->len)
@@ -249,8 +249,8 @@ static void compose_snapshots(Page *page, json_t *status, json_t *snapshots)
         json_t *snapshot = json_array_get(snapshots, i);
         page_item(page, "snapshot", json_member_string(snapshot, "name"), snapshot);
         add_member(page, STYLE_PLAIN, 24, snapshot, "name");
-        page_take(page, STYLE_FAINT, 5, print_format_age(snapshot, "created"));
-        page_take(page, STYLE_FAINT, 6, print_format_size(snapshot, "size"));
+        page_take(page, STYLE_FAINT, 5, format_member_age(snapshot, "created"));
+        page_take(page, STYLE_FAINT, 6, format_member_size(snapshot, "size"));
         page_cell(page, STYLE_FAINT, 0,
                   json_member_bool(snapshot, "has_memory") ? "with memory" : "disks only");
     }
@@ -272,7 +272,7 @@ static void compose_commands(Page *page, json_t *status, json_t *commands)
         g_auto(GStrv) argv = json_dup_bytes_array(json_object_get(command, "command"));
         page_item(page, "command", id, command);
         page_cell(page, STYLE_FAINT, 5, id);
-        page_take(page, STYLE_FAINT, 5, print_format_age(command, "started"));
+        page_take(page, STYLE_FAINT, 5, format_member_age(command, "started"));
         page_cell(page, STYLE_FAINT, 5, json_member_bool(command, "root") ? "root" : "user");
         page_take(page, STYLE_PLAIN, 0, text_format_command((const char *const *)argv));
     }
@@ -292,7 +292,7 @@ static void compose_check(Page *page, json_t *status, json_t *report)
         add_hint(page, "The boundary has not been checked. Press c to test it from inside the VM.");
         return;
     }
-    g_autofree char *age = print_format_age(report, "time");
+    g_autofree char *age = format_member_age(report, "time");
     add_fact(page, "result", list_style_of(result), g_strdup_printf("%s, %s ago", result, age));
     if (json_member_bool(report, "stale"))
         add_fact(page, NULL, STYLE_WARNING, g_strdup("The settings have changed since; press c."));

@@ -8,11 +8,6 @@ void print_json(json_t *value);
 /* Adds a newline. */
 void print_line(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
-/* Text for a member of @object, or "-". The caller owns the results. */
-char *print_format_path(const json_t *object, const char *key); /* with ~ for the home folder */
-char *print_format_size(const json_t *object, const char *key);
-char *print_format_age(const json_t *object, const char *key); /* of seconds since the epoch */
-
 /* Columns as wide as their cells. */
 typedef struct Table Table;
 

@@ -1,3 +1,4 @@
+#include "common/format.h"
 #include "core/mount.h"
 #include "core/undo.h"
 #include "vmctl/print.h"
@@ -22,11 +23,11 @@ static void print_mounts(json_t *mounts)
     gsize index;
     json_t *mount;
     json_array_foreach (mounts, index, mount) {
-        table_take(table, print_format_path(mount, "path"));
+        table_take(table, format_member_path(mount, "path"));
         table_add(table, json_member_bool(mount, "missing")     ? "missing"
                          : json_member_bool(mount, "read_only") ? "read-only"
                                                                 : "writable");
-        table_take(table, print_format_path(mount, "guest_path"));
+        table_take(table, format_member_path(mount, "guest_path"));
     }
     table_print(table);
 }
@@ -54,9 +55,9 @@ static void print_batches(json_t *batches)
     json_t *batch;
     json_array_foreach (batches, index, batch) {
         table_add(table, json_member_string(batch, "id"));
-        table_take(table, print_format_age(batch, "time"));
-        table_take(table, print_format_size(batch, "size"));
-        table_take(table, print_format_path(batch, "share"));
+        table_take(table, format_member_age(batch, "time"));
+        table_take(table, format_member_size(batch, "size"));
+        table_take(table, format_member_path(batch, "share"));
         table_take(table, format_paths(batch));
     }
     table_print(table);
@@ -70,7 +71,7 @@ static void print_outcome(json_t *outcome)
     gsize index;
     json_t *failure;
     json_array_foreach (failed, index, failure) {
-        g_autofree char *path = print_format_path(failure, "path");
+        g_autofree char *path = format_member_path(failure, "path");
         print_line("Cannot restore %s: %s.", path, json_member_string(failure, "reason"));
     }
     if (restored > 0)

@@ -1,3 +1,4 @@
+#include "common/format.h"
 #include "common/text.h"
 #include "core/review.h"
 #include "core/worktree.h"
@@ -16,7 +17,7 @@ static void print_worktrees(json_t *list)
         char *branch = json_member_dup_bytes(worktree, "branch");
         table_take(table, branch ? branch : g_strdup("(detached)"));
         table_add(table, json_member_bool(worktree, "shared") ? "yes" : "no");
-        table_take(table, print_format_path(worktree, "path"));
+        table_take(table, format_member_path(worktree, "path"));
     }
     table_print(table);
 }
@@ -53,7 +54,7 @@ static void print_pending(json_t *entry)
     const char *name = json_member_string(entry, "name");
     const char *value = json_member_string(entry, "value");
     const char *ref = json_member_string(entry, "ref");
-    g_autofree char *worktree = print_format_path(entry, "worktree");
+    g_autofree char *worktree = format_member_path(entry, "worktree");
     print_line("  %s in %s: %s", name, worktree, json_member_string(entry, "reason"));
     if (!g_str_equal(json_member_string(entry, "state"), "waiting"))
         return;
@@ -71,7 +72,7 @@ static char *format_file(const json_t *file)
     g_autofree char *here = g_get_current_dir();
     g_autofree char *prefix = g_strconcat(here, "/", NULL);
     g_autofree char *shown = g_str_has_prefix(path, prefix) ? g_strdup(path + strlen(prefix))
-                                                            : print_format_path(file, "path");
+                                                            : format_member_path(file, "path");
     return text_sanitize(shown);
 }
 

@@ -1,3 +1,4 @@
+#include "common/format.h"
 #include "core/copy.h"
 #include "core/delta.h"
 #include "core/image-build.h"
@@ -64,8 +65,8 @@ static void print_images(json_t *rows)
         table_add(table, json_member_string(row, "kind"));
         table_take(table, g_strconcat(json_member_string(row, "name"),
                                       json_member_bool(row, "outdated") ? " (old)" : "", NULL));
-        table_take(table, print_format_age(row, "created"));
-        table_take(table, print_format_size(row, "size"));
+        table_take(table, format_member_age(row, "created"));
+        table_take(table, format_member_size(row, "size"));
         table_take(table, join_strings(json_object_get(row, "vms")));
         table_take(table, format_source(row));
     }
@@ -103,7 +104,7 @@ static gsize print_changes(json_t *changes, gboolean all)
         }
         const char *kind = json_member_string(change, "change");
         table_add(table, kind ? kind : "");
-        table_take(table, print_format_path(change, "path"));
+        table_take(table, format_member_path(change, "path"));
         table_take(table, format_remark(change));
     }
     table_print(table);

@@ -1,3 +1,4 @@
+#include "common/format.h"
 #include "common/text.h"
 #include "core/saved.h"
 #include "core/supervisor.h"
@@ -26,10 +27,10 @@ static void print_vms(json_t *all)
     json_array_foreach (all, index, status) {
         table_add(table, json_member_string(status, "name"));
         table_take(table, format_state(status));
-        table_take(table, print_format_age(status, "started"));
-        table_take(table, print_format_size(status, "memory_used"));
-        table_take(table, print_format_size(status, "disk_used"));
-        table_take(table, print_format_path(status, "folder"));
+        table_take(table, format_member_age(status, "started"));
+        table_take(table, format_member_size(status, "memory_used"));
+        table_take(table, format_member_size(status, "disk_used"));
+        table_take(table, format_member_path(status, "folder"));
     }
     table_print(table);
 }
@@ -51,9 +52,9 @@ static void add_machine_rows(Table *table, json_t *status)
 {
     gboolean has_kvm = g_strcmp0(json_member_string(status, "accelerator"), "kvm") == 0;
     gboolean has_unit = g_strcmp0(json_member_string(status, "manager"), "systemd") == 0;
-    g_autofree char *used = print_format_size(status, "memory_used");
-    g_autofree char *memory = print_format_size(status, "memory");
-    add_row(table, "up for", print_format_age(status, "started"));
+    g_autofree char *used = format_member_size(status, "memory_used");
+    g_autofree char *memory = format_member_size(status, "memory");
+    add_row(table, "up for", format_member_age(status, "started"));
     add_row(table, "processors",
             g_strdup_printf("%d, %s", (int)json_member_int(status, "cpus"),
                             has_kvm ? "KVM" : "TCG (emulated, since KVM does not work here)"));
@@ -74,8 +75,8 @@ static void print_status(json_t *status)
     add_row(table, "reason", json_member_dup_bytes(status, "reason"));
     json_t *shares = json_object_get(status, "shares");
     for (gsize i = 0; i < json_array_size(shares); i++)
-        add_row(table, "shares", print_format_path(json_array_get(shares, i), "path"));
-    add_row(table, "disk", print_format_size(status, "disk_used"));
+        add_row(table, "shares", format_member_path(json_array_get(shares, i), "path"));
+    add_row(table, "disk", format_member_size(status, "disk_used"));
     if (json_object_get(status, "accelerator"))
         add_machine_rows(table, status);
 
@@ -113,7 +114,7 @@ static void print_commands(json_t *commands)
     json_array_foreach (commands, index, command) {
         g_auto(GStrv) argv = json_dup_bytes_array(json_object_get(command, "command"));
         table_take(table, g_strdup_printf("%" G_GINT64_FORMAT, json_member_int(command, "id")));
-        table_take(table, print_format_age(command, "started"));
+        table_take(table, format_member_age(command, "started"));
         table_add(table, json_member_bool(command, "root") ? "root" : g_get_user_name());
         table_add(table, json_member_bool(command, "detached") ? "detached" : "attached");
         table_take(table, text_format_command((const char *const *)argv));
@@ -171,7 +172,7 @@ static gboolean run_rm(Invocation *invocation, GError **error)
 
 static void print_pruned(json_t *pruned)
 {
-    g_autofree char *freed = print_format_size(pruned, "freed");
+    g_autofree char *freed = format_member_size(pruned, "freed");
     print_line("Freed %s.", freed);
     g_auto(GStrv) orphans = json_dup_bytes_array(json_object_get(pruned, "orphans"));
     for (char **name = orphans; *name; name++)

@@ -1,3 +1,4 @@
+#include "common/format.h"
 #include "core/packages-tokens.h"
 #include "core/packages.h"
 #include "vmctl/print.h"
@@ -24,8 +25,8 @@ static void print_packages(json_t *list, gboolean names_vms)
         table_add(table, json_member_string(entry, "ecosystem"));
         table_add(table, json_member_string(entry, "name"));
         table_add(table, json_member_string(entry, "version"));
-        table_take(table, print_format_age(entry, "published"));
-        table_take(table, print_format_age(entry, "fetched"));
+        table_take(table, format_member_age(entry, "published"));
+        table_take(table, format_member_age(entry, "fetched"));
         table_take(table, g_strndup(json_member_string(entry, "hash") ?: "-", SHOWN_HASH_LENGTH));
         table_add(table, json_member_string(entry, "malware") ?: "-");
     }

@@ -1,3 +1,4 @@
+#include "common/format.h"
 #include "common/text.h"
 #include "core/env-file.h"
 #include "core/env-import.h"
@@ -114,7 +115,7 @@ static void print_secrets(json_t *secrets)
         g_auto(GStrv) places = json_dup_bytes_array(json_object_get(secret, "repositories")
                                                         ?: json_object_get(secret, "hosts"));
         table_add(table, json_member_string(secret, "name"));
-        table_take(table, print_format_age(secret, "changed"));
+        table_take(table, format_member_age(secret, "changed"));
         table_take(table, g_strjoinv(", ", places));
         table_take(table, format_source(secret));
     }

@@ -1,3 +1,4 @@
+#include "common/format.h"
 #include "core/fork.h"
 #include "core/snapshot.h"
 #include "core/vm-status.h"
@@ -34,8 +35,8 @@ static void print_snapshots(json_t *snapshots)
     json_t *snapshot;
     json_array_foreach (snapshots, index, snapshot) {
         table_add(table, json_member_string(snapshot, "name"));
-        table_take(table, print_format_age(snapshot, "created"));
-        table_take(table, print_format_size(snapshot, "size"));
+        table_take(table, format_member_age(snapshot, "created"));
+        table_take(table, format_member_size(snapshot, "size"));
         table_take(table,
                    g_strconcat("disks", json_member_bool(snapshot, "has_memory") ? ", memory" : "",
                                json_member_bool(snapshot, "has_files") ? ", files" : "", NULL));
@@ -61,7 +62,7 @@ static gboolean run_rm(Invocation *invocation, GError **error)
 
 static void print_fork(json_t *status)
 {
-    g_autofree char *folder = print_format_path(status, "folder");
+    g_autofree char *folder = format_member_path(status, "folder");
     print_line("'%s' is running, with its files in %s.", json_member_string(status, "name"),
                folder);
 }
