@@ -15,15 +15,3 @@ containment_check_containment_check_LDFLAGS = $(GUEST_LDFLAGS)
 containment_check_containment_check_LDADD =
 containment_check_containment_check_SOURCES = \
 	$(scanner_sources) containment-check/main.c guest/support.c wire/protocol.c
-
-libvmctl_a_SOURCES += \
-	core/check-canary.c core/check-canary.h \
-	core/check-files.c \
-	core/check-host.c \
-	core/check-network.c \
-	core/check-plan.h \
-	core/check-secrets.c \
-	core/check.c core/check.h \
-	core/part-check.c
-
-vmctl_vmctl_SOURCES += vmctl/verbs-check.c

@@ -20,11 +20,6 @@ libvmctl_a_SOURCES += \
 	core/secrets.c core/secrets.h \
 	core/ssh-agent.c core/ssh-agent.h \
 	wire/key-agent.h
-vmctl_vmctl_SOURCES += \
-	vmctl/verbs-audit.c \
-	vmctl/verbs-keys.c \
-	vmctl/verbs-ports.c \
-	vmctl/verbs-secrets.c
 guest_vmctl_guest_SOURCES += \
 	guest/key-agent.c guest/key-agent.h \
 	guest/ports.c guest/ports.h \

@@ -9,5 +9,3 @@ libvmctl_a_SOURCES += \
 	core/supervisor-chain.c \
 	core/supervisor-save.c \
 	share/tree-copy.c share/tree-copy.h
-
-vmctl_vmctl_SOURCES += vmctl/verbs-time.c

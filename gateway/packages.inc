@@ -2,13 +2,7 @@
 libvmctl_a_SOURCES += \
 	gateway/packages-feed.c gateway/packages-feed.h \
 	gateway/packages-malware.c gateway/packages-malware.h \
-	gateway/packages-name.c gateway/packages-version.c gateway/packages-name.h \
-	core/packages.c core/packages.h \
-	core/packages-ledger.c core/packages-ledger.h \
-	core/packages-lockfile.c core/packages-project.c core/packages-project.h \
-	core/packages-refresh.c core/packages-refresh.h \
-	core/packages-tokens.c core/packages-tokens.h \
-	core/part-packages.c
+	gateway/packages-name.c gateway/packages-version.c gateway/packages-name.h
 
 # The part of the guard that needs no connection.
 PACKAGES_FILTER_SOURCE_FILES = \

@@ -1,12 +1,4 @@
-vmctl_vmctl_SOURCES += vmctl/verbs-git.c
-
 libvmctl_a_SOURCES += \
-	core/git-transport.c core/git-transport.h \
-	core/git-vm.c core/git-vm.h \
-	core/git-worker.c core/git-worker.h \
-	core/part-git.c \
-	core/review.c core/review.h \
-	core/worktree.c core/worktree.h \
 	share/git-exchange.c share/git-exchange.h \
 	share/git-guard.c share/git-guard.h \
 	share/git-judge.c \

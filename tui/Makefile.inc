@@ -1,8 +1,3 @@
-libvmctl_a_SOURCES += \
-	core/network-hosts.c core/network-hosts.h \
-	core/vm-monitor.c core/vm-monitor.h \
-	core/vm-project.c core/vm-project.h
-
 vmctl_vmctl_SOURCES += \
 	tui/actions.c tui/actions.h \
 	tui/dashboard.c tui/dashboard.h \
