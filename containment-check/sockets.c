@@ -117,22 +117,25 @@ ProbeOutcome probe_icmp(Probe *probe)
 {
     /* A connected raw socket gets what that address sends, IP header first. */
     scoped_fd fd = dial(probe->arguments[0], "0", SOCK_RAW, IPPROTO_ICMP, 0);
-    if (fd < 0 && errno == EPERM)
-        return probe_end(probe, PROBE_ERROR, "needs root");
+    if (fd < 0)
+        return errno == EPERM ? probe_end(probe, PROBE_ERROR, "needs root") : probe_refused(probe);
     struct icmphdr echo = {.type = ICMP_ECHO, .un.echo.id = (uint16_t)gettid()};
     echo.checksum = probe_checksum(&echo, sizeof echo);
-    if (fd < 0 || send(fd, &echo, sizeof echo, 0) < 0)
-        return probe_refused(probe);
-
     struct {
         struct iphdr ip;
         struct icmphdr icmp;
     } answer;
+    /* Until it was connected, it got what other probes were sent too. */
+    while (recv(fd, &answer, sizeof answer, MSG_DONTWAIT) >= 0)
+        continue;
+    if (send(fd, &echo, sizeof echo, 0) < 0)
+        return probe_refused(probe);
+
     for (long long end = guest_milliseconds() + PROBE_DATAGRAM_WAIT_MS;
          guest_milliseconds() < end;) {
         if (probe_receive(fd, &answer, sizeof answer, PROBE_DATAGRAM_WAIT_MS) < 0)
             return probe_refused(probe);
-        if (answer.icmp.type == ICMP_ECHOREPLY)
+        if (answer.icmp.type == ICMP_ECHOREPLY && answer.icmp.un.echo.id == echo.un.echo.id)
             return probe_end(probe, PROBE_REACHED, "answered");
         if (answer.icmp.type == ICMP_DEST_UNREACH)
             return probe_end(probe, PROBE_REFUSED, "rejected");

@@ -234,8 +234,8 @@ static GString *format_event(const AuditLog *log, AuditChain chain, const char *
 {
     g_autoptr(GDateTime) now = g_date_time_new_now_utc();
     g_autofree char *time = g_date_time_format(now, "%FT%T.%fZ");
-    json_auto_t *event = json_pack("{sI ss ss}", "seq", (json_int_t)log->end.events + 1, "time",
-                                   time, "kind", kind);
+    json_auto_t *event =
+        json_pack("{sI ss ss}", "seq", (json_int_t)log->end.events + 1, "time", time, "kind", kind);
     if (log->lost)
         json_object_set_new(event, "lost", json_integer(log->lost));
     json_object_update_missing(event, details);

@@ -4,8 +4,8 @@
 
 #include "common/files.h"
 #include "core/share-policy.h"
-#include "guest/share-mount.h"
 #include "share/git-repo.h"
+#include "wire/protocol.h"
 
 #include <sys/inotify.h>
 #include <unistd.h>
@@ -156,7 +156,7 @@ void check_plan_files(Check *check)
         if (access(host, F_OK) < 0)
             continue;
         g_autofree char *name = share_policy_name(guest);
-        g_autofree char *raw = g_build_filename(SHARE_MOUNT_TOP, name, NULL);
+        g_autofree char *raw = g_build_filename(WIRE_GUEST_SHARES, name, NULL);
         g_autofree char *plot = g_strconcat(".", check->token, NULL);
         g_autoptr(ShareRules) rules = share_policy_rules(check->settings, host);
         Planner planner = {check, host, guest, raw, plot, rules};

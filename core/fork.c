@@ -20,7 +20,8 @@
 #define INDEX_LIMIT ((gsize)1 << 30)
 
 /* What a fork has of its own, or not at all. The rest of the record is policy, and is inherited. */
-static const char *const uninherited[] = {"name", "created", "machine_id", "snapshots", "wake", UPGRADE_BEFORE};
+static const char *const uninherited[] = {"name",      "created", "machine_id",
+                                          "snapshots", "wake",    UPGRADE_BEFORE};
 
 /* The copied processes hold the parent's placeholders, and the copied disks its packages. */
 static const char *const inherited_files[] = {"secrets.json", "packages.jsonl"};

@@ -7,7 +7,6 @@
 #include "core/shares.h"
 #include "share/git-guard.h"
 
-#define GUEST_SHARES "/run/vmctl/shares"
 #define SYNC_TIMEOUT_MS 10000
 
 static char *objects_share_name(const char *path)
@@ -19,7 +18,7 @@ static char *objects_share_name(const char *path)
 static char *objects_guest_path(const char *path)
 {
     g_autofree char *name = objects_share_name(path);
-    return g_build_filename(GUEST_SHARES, name, NULL);
+    return g_build_filename(WIRE_GUEST_SHARES, name, NULL);
 }
 
 static gboolean share_objects(Supervisor *supervisor, const GitLayout *layout, GError **error)

@@ -4,6 +4,7 @@
 #include "core/builder.h"
 #include "core/recipe.h"
 #include "core/shareable.h"
+#include "core/storage.h"
 #include "images/base/base.h"
 #include "images/base/import.h"
 #include "images/base/kernel.h"
@@ -38,7 +39,18 @@ gboolean image_build_base(User *user, GError **error)
 {
     g_autofree char *kernel = kernel_update(user_progress(user), error);
     g_autoptr(Image) image = kernel ? base_build(user_progress(user), error) : NULL;
-    return image != NULL;
+    return image && storage_tidy();
+}
+
+gboolean image_build_from_import(const char *name, const char *source, User *user, GError **error)
+{
+    g_autoptr(Image) image = image_import(name, source, NULL, user_progress(user), error);
+    return image && storage_tidy();
+}
+
+gboolean image_delete(const char *name, GError **error)
+{
+    return image_remove(name, error) && storage_tidy();
 }
 
 static char *find_recipe_file(const char *folder)
@@ -92,8 +104,8 @@ static char *find_builder_layer(const Source *source, const char *image_name,
     return image ? g_strdup(image->layer) : NULL;
 }
 
-gboolean image_build(const VmTarget *target, const char *name, const char *source_text,
-                     const char *builder_image, User *user, GError **error)
+static gboolean build(const VmTarget *target, const char *name, const char *source_text,
+                      const char *builder_image, User *user, GError **error)
 {
     g_auto(Source) source = {0};
     if (!image_check_own_name(name, error) || !source_parse(&source, source_text, error))
@@ -119,4 +131,10 @@ gboolean image_build(const VmTarget *target, const char *name, const char *sourc
     g_autoptr(Image) image =
         archive ? image_import(name, archive, source_text, user_progress(user), error) : NULL;
     return image != NULL;
+}
+
+gboolean image_build(const VmTarget *target, const char *name, const char *source,
+                     const char *builder_image, User *user, GError **error)
+{
+    return build(target, name, source, builder_image, user, error) && storage_tidy();
 }

@@ -1,4 +1,4 @@
-/* Making images. */
+/* Making and deleting images. Each call also deletes what it has left unused. */
 #pragma once
 
 #include "core/vm-find.h"
@@ -11,3 +11,8 @@ gboolean image_build_base(User *user, GError **error);
  * @builder_image, if not NULL, already has buildah or Nix in it. */
 gboolean image_build(const VmTarget *target, const char *name, const char *source,
                      const char *builder_image, User *user, GError **error);
+
+/* @source is as for image_import(). */
+gboolean image_build_from_import(const char *name, const char *source, User *user, GError **error);
+
+gboolean image_delete(const char *name, GError **error);

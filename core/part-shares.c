@@ -9,7 +9,6 @@
 #include <sys/stat.h>
 
 #define SAVED_SERVER "file-server"
-#define PNPM_STORE ".local/share/pnpm/store"
 
 typedef struct {
     Share share;        /* owns what it points to */
@@ -297,14 +296,14 @@ int part_shares_connect(GError **error)
 static void environment(Supervisor *supervisor, WireBuffer *fields)
 {
     wire_fields_add(fields, "env", "UV_LINK_MODE=copy");
-    wire_fields_add(fields, "env", "pnpm_config_store_dir=%s/" PNPM_STORE, g_get_home_dir());
+    wire_fields_add(fields, "env", "pnpm_config_store_dir=%s" WIRE_PNPM_STORE, g_get_home_dir());
 }
 
 /* Before version 11 pnpm takes only npm's variables, and npm warns of those it does not know. */
 static void guest_setup(Supervisor *supervisor, WireBuffer *fields)
 {
     add_mount_fields(supervisor, fields);
-    wire_fields_add(fields, "user-file", "%s/.config/pnpm/rc\nstore-dir=~/" PNPM_STORE "\n",
+    wire_fields_add(fields, "user-file", "%s" WIRE_PNPM_RC "\n" WIRE_PNPM_RC_TEXT,
                     g_get_home_dir());
 }
 

@@ -15,7 +15,8 @@
 #define CAPTURE_TIMEOUT_MS 3600000
 
 /* What must be set back along with the disks. */
-static const char *const disk_members[] = {"disks", "kernel", "data_disk_size", "data_disk_grown", UPGRADE_BEFORE, UPGRADE_OWED};
+static const char *const disk_members[] = {"disks",           "kernel",       "data_disk_size",
+                                           "data_disk_grown", UPGRADE_BEFORE, UPGRADE_OWED};
 
 static void copy_disk_members(json_t *to, json_t *from)
 {

@@ -114,6 +114,12 @@ gboolean storage_collect(StorageCollection how, guint64 *freed, GError **error)
     return layers_collect(find_users, &collection, how == STORAGE_PRUNE, freed, error);
 }
 
+gboolean storage_tidy(void)
+{
+    storage_collect(STORAGE_TIDY, &(guint64){0}, NULL);
+    return TRUE;
+}
+
 static gboolean is_used_by(const Vm *vm, const char *id)
 {
     const char *layer = json_member_string(json_object_get(vm->record, "disks"), "system");

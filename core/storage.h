@@ -17,3 +17,6 @@ typedef enum {
 
 /* Adds the bytes that it frees to @freed. */
 gboolean storage_collect(StorageCollection how, guint64 *freed, GError **error);
+
+/* STORAGE_TIDY after a change. What cannot go now is left to prune, so this returns TRUE. */
+gboolean storage_tidy(void);

@@ -5,6 +5,7 @@
 #include "core/delta.h"
 #include "core/recipe.h"
 #include "core/saved.h"
+#include "core/storage.h"
 #include "core/vm-disks.h"
 #include "core/vm-life.h"
 #include "images/base/image.h"
@@ -58,8 +59,9 @@ static gboolean switch_system(Vm *vm, const char *layer, const char *kernel, jso
                    (old = layer_adopt(top, system_layer(vm), error)) &&
                    put_system_on(vm, old, json_object(), error)))
         return FALSE;
-    json_t *members = json_pack("{ss s{ss* sO*} sO?}", "kernel", kernel, UPGRADE_BEFORE, "system", old,
-                                "kernel", json_object_get(vm->record, "kernel"), UPGRADE_OWED, owed);
+    json_t *members =
+        json_pack("{ss s{ss* sO*} sO?}", "kernel", kernel, UPGRADE_BEFORE, "system", old, "kernel",
+                  json_object_get(vm->record, "kernel"), UPGRADE_OWED, owed);
     return layer ? put_system_on(vm, layer, members, error) : vm_update(vm, members, error);
 }
 
@@ -205,5 +207,5 @@ gboolean vm_upgrade_forget(Vm *vm, GError **error)
 {
     auto_fd lock = vm_lock(vm, error);
     json_auto_t *before = lock >= 0 ? require_kept(vm, error) : NULL;
-    return before && vm_update(vm, json_pack("{sn}", UPGRADE_BEFORE), error);
+    return before && vm_update(vm, json_pack("{sn}", UPGRADE_BEFORE), error) && storage_tidy();
 }

@@ -1,7 +1,7 @@
 /* What VMs are doing. A status is an object with id, name, owner, repository, folder, shares,
- * created, outdated, disk_used and state: creating, running, paused, hibernated, draining, stopped or crashed.
- * It may have a "reason" for the state. A live VM adds what its supervisor and each part describe,
- * or just "unresponsive" if it does not answer within VM_STATUS_TIMEOUT_MS. */
+ * created, outdated, disk_used and state: creating, running, paused, hibernated, draining, stopped
+ * or crashed. It may have a "reason" for the state. A live VM adds what its supervisor and each
+ * part describe, or just "unresponsive" if it does not answer within VM_STATUS_TIMEOUT_MS. */
 #pragma once
 
 #include "core/vm.h"

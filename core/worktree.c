@@ -168,12 +168,15 @@ static const GitRepo *find_worktree(const Family *family, const char *folder, co
 
 static gboolean check_clean(const GitRepo *worktree, GError **error)
 {
-    g_autofree char *changes =
-        git_ask(worktree, GIT_ARGS("status", "--porcelain", "--untracked-files=normal", "--ignored=matching"), error);
-    return changes && (!*changes || error_set(error, VMCTL_ERROR_REFUSED,
-                                              "%s has uncommitted changes or ignored files; commit or move them, or lose "
-"them with --force:\n%.2000s",
-                                              worktree->worktree, changes));
+    g_autofree char *changes = git_ask(
+        worktree,
+        GIT_ARGS("status", "--porcelain", "--untracked-files=normal", "--ignored=matching"), error);
+    return changes &&
+           (!*changes ||
+            error_set(error, VMCTL_ERROR_REFUSED,
+                      "%s has uncommitted changes or ignored files; commit or move them, or lose "
+                      "them with --force:\n%.2000s",
+                      worktree->worktree, changes));
 }
 
 gboolean worktree_remove(const VmTarget *target, const char *which, gboolean force, User *user,

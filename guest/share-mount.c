@@ -47,7 +47,7 @@ static bool mount_share(const char *share)
     if (sscanf(share, "%63s %15s", name, mode) != 2)
         return guest_fail("cannot read a share");
     const char *path = path_of(share);
-    scoped_memory char *source = guest_format(SHARE_MOUNT_TOP "/%s", name);
+    scoped_memory char *source = guest_format(WIRE_GUEST_SHARES "/%s", name);
     if (!guest_make_folders(path, guest_user.uid, guest_user.gid))
         return false;
     /* The name may be cached from an earlier share; trying to make it has it looked up again. */
@@ -125,7 +125,7 @@ static void unmount_changed(WireFields changes)
 
 bool share_mount_top(void)
 {
-    return guest_mount("vmctl", SHARE_MOUNT_TOP, "virtiofs", SHARE_MOUNT_FLAGS, NULL);
+    return guest_mount("vmctl", WIRE_GUEST_SHARES, "virtiofs", SHARE_MOUNT_FLAGS, NULL);
 }
 
 bool share_mount_all(WireFields fields)
@@ -148,7 +148,7 @@ bool share_mount_all(WireFields fields)
     share_own_mount_all();
     /* This refreshes the cached list of shares. */
     if (has_looked)
-        is_live_mount(SHARE_MOUNT_TOP);
+        is_live_mount(WIRE_GUEST_SHARES);
     has_looked = true;
     return is_complete;
 }

@@ -78,7 +78,7 @@ static void replay(ReplayStep step, int shares, char *path)
 
 int applet_share_replay(int argc, char **argv)
 {
-    scoped_fd shares = open(SHARE_MOUNT_TOP, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    scoped_fd shares = open(WIRE_GUEST_SHARES, O_PATH | O_DIRECTORY | O_CLOEXEC);
     scoped_memory char *line = NULL;
     size_t capacity = 0;
     bool has_new_folders = false;
@@ -87,7 +87,7 @@ int applet_share_replay(int argc, char **argv)
         has_new_folders |= step == REPLAY_CREATE_FOLDER || step == REPLAY_FORGET_ALL;
         if (step == REPLAY_FORGET_ALL) {
             /* Remounting drops the unused names of this file system alone. */
-            mount(NULL, SHARE_MOUNT_TOP, NULL, MS_REMOUNT | SHARE_MOUNT_FLAGS, NULL);
+            mount(NULL, WIRE_GUEST_SHARES, NULL, MS_REMOUNT | SHARE_MOUNT_FLAGS, NULL);
         } else if (step != REPLAY_END) {
             replay(step, shares, line + 1);
         } else {

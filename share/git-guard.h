@@ -9,8 +9,8 @@
  *  - the targets of tracked links at protected and hidden paths;
  *  - the tracked files, which no pattern hides;
  *  - the versions of protected files that the host's own history has, which a guest may check out.
- * The last three are slow to find, so they are kept in @state_folder and brought up to date. If that
- * is NULL the guest cannot write to the host, and no versions are looked for. */
+ * The last three are slow to find, so they are kept in @state_folder and brought up to date. If
+ * that is NULL the guest cannot write to the host, and no versions are looked for. */
 gboolean git_guard_apply(GitLayout *layout, const char *state_folder, GError **error);
 
 /* One entry of git's "--raw -z --no-renames" output, which it borrows from. */

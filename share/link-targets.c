@@ -4,7 +4,8 @@
 
 #define LINK_HOPS 8
 
-void share_rules_add_within(ShareRules *rules, ShareRuleKind kind, const char *top, const char *path)
+void share_rules_add_within(ShareRules *rules, ShareRuleKind kind, const char *top,
+                            const char *path)
 {
     if (path_is_within(path, top) && !g_str_equal(path, top)) {
         g_autofree char *pattern = share_rules_literal(path + strlen(top) + 1);
@@ -29,7 +30,7 @@ static char *follow_one_link(const char *top, const char *path)
 }
 
 void share_rules_add_link_targets(ShareRules *rules, ShareRuleKind kind, const char *top,
-                             const char *start)
+                                  const char *start)
 {
     g_autofree char *path = g_strdup(start);
     for (int hop = 0; hop < LINK_HOPS && path && path_is_within(path, top); hop++) {

@@ -4,7 +4,8 @@
 #include "share/rules.h"
 
 /* A rule for @path alone, if it lies beneath @top. */
-void share_rules_add_within(ShareRules *rules, ShareRuleKind kind, const char *top, const char *path);
+void share_rules_add_within(ShareRules *rules, ShareRuleKind kind, const char *top,
+                            const char *path);
 
 /* The same for each place that symbolic links take @start to. */
 void share_rules_add_link_targets(ShareRules *rules, ShareRuleKind kind, const char *top,

@@ -77,6 +77,14 @@ class Folder:
         self.run("mkdir", "-p", "--", name)
         return Folder(self.path / name, self.env, self.online, self.ids)
 
+    def project(self, name=None, files=None):
+        """A new repository with one commit on main."""
+        made = self.folder(name or f"project-{len(list(self.path.iterdir()))}")
+        for file, content in (files or {"README": "hello\n"}).items():
+            made.write(file, content)
+        made.run("sh", "-c", "git init -q -b main && git add -A && git commit -q -m First")
+        return made
+
 
 class Home(Folder):
     def __init__(self, online=False, seeded=True, ids=None):
@@ -100,14 +108,6 @@ class Home(Folder):
                 subprocess.run(["chown", "-hR", "{}:{}".format(*ids), self.state], check=True)
             # Or the first install would fetch the real malware feed.
             self.write(".vmctl/config/vmctl.conf", "[packages]\nfeed = none\n")
-
-    def project(self, name=None, files=None):
-        """A new repository with one commit on main."""
-        made = self.folder(name or f"project-{len(list(self.path.iterdir()))}")
-        for file, content in (files or {"README": "hello\n"}).items():
-            made.write(file, content)
-        made.run("sh", "-c", "git init -q -b main && git add -A && git commit -q -m First")
-        return made
 
     def __enter__(self):
         return self

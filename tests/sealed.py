@@ -8,6 +8,7 @@ The process is root, for the namespaces; vmctl runs as an ordinary user with sup
 import ctypes
 import os
 import pwd
+import signal
 import stat
 import subprocess
 from pathlib import Path
@@ -49,6 +50,10 @@ def _cover(path, text):
 def enter():
     ensure_user()
     os.umask(0o022)
+    # A job in the background starts with these ignored, and would pass that on to every command.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     CHECKOUT.mkdir(parents=True, exist_ok=True)
     _unshare(_CLONE_NEWNS)
     _run("mount", "--make-rslave", "/")

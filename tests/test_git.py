@@ -229,10 +229,14 @@ def test_no_verb_runs_a_program_that_the_repository_names(home):
     marker = home.path / "marker"
     program = home.write("program", f"#!/bin/sh\ntouch {marker}\nexit 1\n")
     program.chmod(0o755)
-    for key in "core.fsmonitor diff.external diff.x.textconv filter.x.clean filter.x.smudge".split():
+    for (
+        key
+    ) in "core.fsmonitor diff.external diff.x.textconv filter.x.clean filter.x.smudge".split():
         project.git("config", key, program)
     project.guest("echo two >file; git commit -qam Two; echo three >file")
-    for command in "ls; status; review; worktree ls; snapshot save --disk-only; rm --force".split(";"):
+    for command in "ls; status; review; worktree ls; snapshot save --disk-only; rm --force".split(
+        ";"
+    ):
         project.vmctl(*command.split())
     assert not marker.exists()
     project.git("status")

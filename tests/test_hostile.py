@@ -17,7 +17,9 @@ DISK_LIMIT = 16 << 20  # of logs and the like
 
 @pytest.fixture
 def hostile(home):
-    made = home.project(files={"deeds.py": Path(__file__).with_name("hostile_guest.py").read_text()})
+    made = home.project(
+        files={"deeds.py": Path(__file__).with_name("hostile_guest.py").read_text()}
+    )
     made.write("vmctl.conf", "[vm]\nmemory = 256M\ncpus = 1\n")
     made.vmctl("trust", "--yes")
     made.vmctl("up")

@@ -103,7 +103,10 @@ def test_the_real_registries_pass(online_home):
     assert all(entry["hash"] and entry["published"] for entry in fetched.values())
 
     native = {"name": "native", "version": "1.0.0", "scripts": {"install": "touch /tmp/built"}}
-    manifest = {"dependencies": {"native": "file:native", "@types/semver": "7.5.0"}, "scripts": {"postinstall": "ls /tmp"}}
+    manifest = {
+        "dependencies": {"native": "file:native", "@types/semver": "7.5.0"},
+        "scripts": {"postinstall": "ls /tmp"},
+    }
     project.write("with-yarn/native/package.json", json.dumps(native))
     project.write("with-yarn/package.json", json.dumps(manifest))
     install = project.guest("../node_modules/.bin/yarn install", cwd="with-yarn")

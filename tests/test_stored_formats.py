@@ -20,7 +20,7 @@ STORED = Path(__file__).resolve().parent / "stored"
 PLACE = Path("/mnt")  # records hold absolute paths, so the home appears here
 LISTINGS = ["ls", "config get", "secret ls", "snapshot ls", "mount ls", "undo --list", "audit"]
 LEFT_OUT = ["*.qcow2", "*.log", "*.lock", ".lock", "*.sock", "*authority*", "*.pem", "memory*"]
-LEFT_OUT += ["cache", "boot", "kernels", "saved"]
+LEFT_OUT += ["cache", "boot", "kernels", "saved", "written-*", ".git"]
 
 
 @contextmanager
@@ -54,8 +54,7 @@ def holds(found, expected):
 
 
 def list_all(project):
-    listed = {command: project.json(*command.split()) for command in LISTINGS[:-1]}
-    listed["audit"] = list(map(json.loads, project.vmctl("audit", "--json").stdout.splitlines()))
+    listed = {command: project.json(*command.split()) for command in LISTINGS}
     # Defaults and sizes on disk are not stored.
     listed["config get"] = {
         name: listed["config get"][name] for name in ("vm.memory", "env.MARK", "network.allow")

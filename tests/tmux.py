@@ -40,11 +40,16 @@ class Dashboard:
     def enter(self, text):
         self.tmux("send-keys", "-l", text + "\r")
 
-    def click(self, text):
+    def click(self, text, button=0):
+        """Buttons 64 and 65 are the wheel. The encoding is the one that the dashboard asked for."""
         lines = self.screen().splitlines()
         y = next(number for number, line in enumerate(lines) if text in line)
-        place = f"0;{lines[y].index(text) + 1};{y + 1}"
-        self.tmux("send-keys", "-l", f"\033[<{place}M\033[<{place}m")
+        x = lines[y].index(text)
+        if self.variable("mouse_sgr_flag") == "1":
+            press, release = (f"\033[<{button};{x + 1};{y + 1}{end}".encode() for end in "Mm")
+        else:
+            press, release = (b"\033[M" + bytes([32 + b, 33 + x, 33 + y]) for b in (button, 3))
+        self.tmux("send-keys", "-H", *(press + release * (button < 64)).hex(" ").split())
 
     def until(self, condition):
         try:

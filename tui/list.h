@@ -10,7 +10,7 @@ void list_draw(Box box, gboolean has_focus);
 /* The status under the cursor, or NULL. Borrowed until the next list_update(). */
 json_t *list_selected(void);
 void list_select(const char *id);
-void list_move(int rows);
+void list_move(int count);
 void list_click(int y, int x);
 void list_sort_by_next(void);
 

@@ -4,7 +4,6 @@
 #include "core/image-build.h"
 #include "core/storage.h"
 #include "core/upgrade.h"
-#include "images/base/import.h"
 #include "vmctl/print.h"
 #include "vmctl/verb.h"
 
@@ -14,33 +13,24 @@ static char *join_strings(json_t *array)
     return words && *words ? g_strjoinv(", ", words) : g_strdup("-");
 }
 
-/* What a new image has replaced goes now, if it can, and else at the next prune. */
-static gboolean tidy(void)
-{
-    storage_collect(STORAGE_TIDY, &(guint64){0}, NULL);
-    return TRUE;
-}
-
 static gboolean run_image_build(Invocation *invocation, GError **error)
 {
     char **operands = invocation->operands;
     if (!operands[0])
-        return image_build_base(invocation->user, error) && tidy();
+        return image_build_base(invocation->user, error);
     return image_build(&invocation->target, operands[0], operands[1] ? operands[1] : ".",
-                       invocation_option(invocation, "builder"), invocation->user, error) &&
-           tidy();
+                       invocation_option(invocation, "builder"), invocation->user, error);
 }
 
 static gboolean run_image_import(Invocation *invocation, GError **error)
 {
-    g_autoptr(Image) image = image_import(invocation->operands[0], invocation->operands[1], NULL,
-                                          user_progress(invocation->user), error);
-    return image && tidy();
+    char **operands = invocation->operands;
+    return image_build_from_import(operands[0], operands[1], invocation->user, error);
 }
 
 static gboolean run_image_rm(Invocation *invocation, GError **error)
 {
-    return image_remove(invocation->operands[0], error) && tidy();
+    return image_delete(invocation->operands[0], error);
 }
 
 static char *format_source(json_t *row)
@@ -170,7 +160,7 @@ static gboolean run_upgrade(Invocation *invocation, GError **error)
     if (invocation_has(invocation, "undo"))
         return vm_upgrade_undo(vm, error);
     if (invocation_has(invocation, "forget"))
-        return vm_upgrade_forget(vm, error) && tidy();
+        return vm_upgrade_forget(vm, error);
     json_t *result = vm_upgrade(vm, invocation->user, error);
     invocation->status = json_array_size(json_object_get(result, "not_restored")) > 0;
     return invocation_report(invocation, result, print_upgrade);

@@ -28,7 +28,12 @@
 #define WIRE_GUEST_PROGRAM "/run/vmctl/bin/vmctl-guest"
 #define WIRE_GUEST_DATA "/var/lib/vmctl"
 #define WIRE_MODULES_SHARE "modules"
-#define WIRE_GUEST_MODULES "/run/vmctl/shares/" WIRE_MODULES_SHARE
+#define WIRE_GUEST_SHARES "/run/vmctl/shares"
+#define WIRE_GUEST_MODULES WIRE_GUEST_SHARES "/" WIRE_MODULES_SHARE
+/* In the guest user's home folder. */
+#define WIRE_PNPM_STORE "/.local/share/pnpm/store"
+#define WIRE_PNPM_RC "/.config/pnpm/rc"
+#define WIRE_PNPM_RC_TEXT "store-dir=~" WIRE_PNPM_STORE "\n"
 
 #define WIRE_GUEST_ADDRESS "198.18.0.2"
 #define WIRE_GUEST_NETMASK "255.255.255.252"

@@ -56,6 +56,7 @@ modprobe --dirname "$here/tree" --set-version "$release" --config /dev/null \
   --show-depends --all "$@" >needed
 awk '$1 == "insmod" && !seen[$2]++ { printf "%02d %s\n", ++n, $2 }' needed |
   while read -r number path; do
-    xz -dc <"$path" >"kernel/early/$number-$(basename "$path" .xz)"
+    name=$number-$(basename "$path" .xz)
+    xz -dc <"$path" >"kernel/early/$name"
   done
 mv "tree/lib/modules/$release" kernel/modules

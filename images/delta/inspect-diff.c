@@ -2,6 +2,7 @@
  * same inode with the same change time, and no content need be read. */
 #include "common/files.h"
 #include "images/delta/inspect-private.h"
+#include "wire/protocol.h"
 
 #define HOME_ON_DISK DATA_MOUNT "/home"
 
@@ -46,6 +47,10 @@ static gboolean is_vmctls_own(const Diff *diff, const Entry *entry, gboolean in_
     const char *path = entry->path;
     if (!S_ISREG(entry->mode) || (entry->mode & (S_ISUID | S_ISGID | S_IWOTH)))
         return FALSE;
+    if (in_home && g_str_equal(path, WIRE_PNPM_RC)) {
+        g_autofree char *text = guest_file_read(diff->guest, HOME_ON_DISK, path);
+        return g_strcmp0(text, WIRE_PNPM_RC_TEXT) == 0;
+    }
     if (in_home) {
         if (!g_str_equal(path, "/.bashrc") && !g_str_equal(path, "/.profile"))
             return FALSE;

@@ -97,8 +97,8 @@ void keeper_unmark(Keeper *keeper, const struct statx *status)
     write_mark(keeper, status, 0);
 }
 
-/* Counts what is kept, and while @wanted more bytes do not fit the budget, drops batches that are old. A guest
- * can therefore not push recent work out by destroying more. */
+/* Counts what is kept, and while @wanted more bytes do not fit the budget, drops batches that are
+ * old. A guest can therefore not push recent work out by destroying more. */
 static void make_room(Keeper *keeper, guint64 wanted)
 {
     for (guint64 limit = keeper->budget;;) {

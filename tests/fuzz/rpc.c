@@ -26,6 +26,7 @@ static gpointer serve(gpointer unused)
     static const SandboxesConfig config = {.kind = "fuzz"};
     rpc_serve(&protocol, &config, NULL);
     g_error("the server has stopped");
+    return NULL;
 }
 
 /* Takes over standard input and output. */
