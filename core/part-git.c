@@ -95,11 +95,19 @@ static void tell_news(Command *command)
     git.told = told;
 }
 
+static void release_command(void *command)
+{
+    command_release(command);
+}
+
 static void let_go(const Waiter *waiter)
 {
     if (waiter->wants_notices)
         tell_news(waiter->command);
-    if (waiter->command)
+    /* A survey may have changed what is hidden, and the guest has cached the old view. */
+    if (waiter->command && !waiter->wants_notices)
+        shares_sync(git.supervisor, release_command, waiter->command);
+    else if (waiter->command)
         command_release(waiter->command);
     else if (waiter->call && git.failure)
         supervisor_call_fail(waiter->call,
@@ -385,7 +393,8 @@ static void command_started(Supervisor *supervisor, Command *command)
     git.is_at_rest = FALSE;
     if (!git.is_frozen)
         note_host_changes();
-    wait_for((Waiter){.clock.host = git.announced.host, .command = command});
+    if (git.done.host < git.announced.host)
+        wait_for((Waiter){.clock.host = git.announced.host, .command = command});
 }
 
 static void command_ended(Supervisor *supervisor, Command *command)
