@@ -5,11 +5,12 @@
 
 #include <stdlib.h>
 
+static char *folder;
+
 /* Points @variable at a new file that holds @text. */
 static void name_file(const char *variable, const char *text)
 {
-    g_autofree char *path = g_build_filename(g_get_user_cache_dir(), variable, NULL);
-    g_assert_true(folder_make(g_get_user_cache_dir(), NULL));
+    g_autofree char *path = g_build_filename(folder, variable, NULL);
     g_assert_true(g_file_set_contents(path, text, -1, NULL));
     g_setenv(variable, path, TRUE);
 }
@@ -17,6 +18,7 @@ static void name_file(const char *variable, const char *text)
 static void forget_the_hosts_settings(void)
 {
     clearenv();
+    g_setenv("HOME", folder, TRUE);
     name_file("npm_config_globalconfig", "");
     name_file("npm_config_userconfig", "");
     name_file("UV_CONFIG_FILE", "");
@@ -105,10 +107,13 @@ static void test_what_a_proxy_is_used_for(void)
 
 int main(int argc, char **argv)
 {
-    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_test_init(&argc, &argv, NULL);
+    folder = g_dir_make_tmp(NULL, NULL);
     g_test_add_func("/registries/defaults", test_defaults_need_no_variable);
     g_test_add_func("/registries/npm", test_npm);
     g_test_add_func("/registries/python", test_pip_and_uv);
     g_test_add_func("/proxy/choice", test_what_a_proxy_is_used_for);
-    return g_test_run();
+    int status = g_test_run();
+    folder_remove_tree(folder, NULL);
+    return status;
 }
