@@ -11,6 +11,8 @@ from home import Folder, Home
 from stock import StockVm
 
 MOUNTS = "systemd.mount-extra=share:/plain:virtiofs systemd.mount-extra=/dev/vdb:/own:ext4"
+# What makes vmctl's guest quicker at everything, so that only the file systems differ.
+SAME_KERNEL = "mitigations=off init_on_alloc=0 norandmaps"
 
 
 @contextmanager
@@ -46,4 +48,4 @@ def stock_with_share(home: Home, stack: ExitStack, project: Folder, cached: bool
         *("-device", "vhost-user-fs-pci,chardev=share,tag=share"),
         *("-drive", f"file={disk},format=raw,if=virtio"),
     )
-    return stack.enter_context(StockVm(home, devices, MOUNTS))
+    return stack.enter_context(StockVm(home, devices, f"{MOUNTS} {SAME_KERNEL}"))

@@ -26,7 +26,8 @@ The p95 is the value that 95% of the runs matched or bettered; with under 20 run
 The **stock VM** is what a careful user would build by hand: QEMU's q35 machine with virtio devices
 and user-mode networking, booting Debian's cloud kernel directly with a minimal initramfs into
 systemd and sshd. It has the same packages, processors, memory and accelerator as vmctl's guest.
-`bench/build-stock.sh` builds it.
+`bench/build-stock.sh` builds it. Its kernel keeps Debian's hardening, which vmctl's guest
+[does without](architecture.md#emulation).
 """
 
 

@@ -17,6 +17,10 @@
     "thash_entries=16384 uhash_entries=1024 dhash_entries=131072 ihash_entries=65536 "             \
     "iomem=relaxed pcie_ports=compat"
 
+/* QEMU finds translated code by its address. With random addresses it would translate the C library
+ * again for every process, which makes a short command three times as slow. */
+#define EMULATED_KERNEL_OPTIONS " norandmaps"
+
 const char *const machine_disk_names[MACHINE_DISKS] = {"system", "data"};
 
 G_GNUC_PRINTF(3, 4)
@@ -67,10 +71,10 @@ static void add_kernel(GStrvBuilder *args, const MachineConfig *config)
     add(args, "-kernel", MACHINE_KERNEL_PATH);
     add(args, "-initrd", MACHINE_INITRD_PATH);
     /* Under emulation the kernel's own measuring of its clock sometimes hangs. */
-    if (config->tsc_khz)
-        add(args, "-append", KERNEL_OPTIONS " tsc=reliable tsc_early_khz=%u", config->tsc_khz);
-    else
-        add(args, "-append", KERNEL_OPTIONS);
+    g_autofree char *clock =
+        config->tsc_khz ? g_strdup_printf(" tsc=reliable tsc_early_khz=%u", config->tsc_khz) : NULL;
+    add(args, "-append", KERNEL_OPTIONS "%s%s", config->has_kvm ? "" : EMULATED_KERNEL_OPTIONS,
+        clock ? clock : "");
 }
 
 json_t *machine_disk_node(const MachineConfig *config, const char *node, const char *path,
