@@ -45,7 +45,7 @@ def compare_installs(bench: Bench) -> None:
         "npm ci",
         Way("In a share", lambda: install(".")),
         Way("On the guest's own disk", lambda: install("~/own"), target=1 / 1.15),
-        runs=3,
+        runs=7,
         warm_up=False,
     )
     project.vmctl("stop", "--force")

@@ -4,10 +4,12 @@
 virtiofs is the stock VM with the host's own virtiofsd; the guest's own disk is an ext4 disk of that
 VM, whose kernel is given the same options for speed as vmctl's. Both start from the host's index, so neither hashes a file. virtiofsd holds a descriptor for
 each file that the guest remembers, so it runs with `cache=auto` where the descriptor limit allows
-that, and with `cache=none` for the larger tree.
+that, and with `cache=none` for the larger tree. Each run comes after a pause of a second, as a
+person's would; within that time `cache=auto` answers from the run before.
 """
 
 import resource
+import time
 from contextlib import ExitStack
 
 from framework import Bench, Way, time_command, time_vmctl
@@ -22,6 +24,7 @@ for n in range(int(sys.argv[1])):
         file.write(f"int value = {n % 100};")
     os.utime(path, (1e9, 1e9))
 """
+PAUSE_SECONDS = 1
 STOCK_STATUS = "git -c safe.directory='*' -c core.checkStat=minimal -C {} status --porcelain"
 
 
@@ -34,9 +37,11 @@ def compare_status(bench: Bench, count: int) -> None:
         stock = stock_with_share(bench.home, stack, project, cached)
 
         def ours() -> float:
+            time.sleep(PAUSE_SECONDS)
             return time_vmctl(project, "exec", "--", "git", "status", "--porcelain", expect="")
 
         def in_stock(folder: str) -> float:
+            time.sleep(PAUSE_SECONDS)
             return time_command(project, *stock.ssh(STOCK_STATUS.format(folder)), expect="")
 
         project.vmctl("up")

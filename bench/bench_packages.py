@@ -84,8 +84,8 @@ def run(bench: Bench) -> None:
     if not bench.smoke:
         # The first run of each client also reads it from the disk.
         project.guest(f"{UV.format(DIRECT)} && {NPM.format(DIRECT)}".replace(" app", " lib0"))
-    compare("npm", NPM, runs=1)
-    compare("uv", UV, runs=3)
+    compare("npm", NPM, runs=3)
+    compare("uv", UV, runs=7)
 
     def wheels_fetched_by(folder: Folder) -> int:
         before = len(npm.site.requests)

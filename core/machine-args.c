@@ -14,7 +14,7 @@
 #define KERNEL_OPTIONS                                                                             \
     "console=ttyS0 quiet panic=-1 oops=panic reboot=t mitigations=off init_on_alloc=0 audit=0 "    \
     "lsm=capability,landlock nowatchdog no_timer_check cryptomgr.notests swiotlb=noforce "         \
-    "thash_entries=16384 uhash_entries=1024 dhash_entries=131072 ihash_entries=65536 "             \
+    "thash_entries=4096 uhash_entries=1024 dhash_entries=131072 ihash_entries=65536 "             \
     "iomem=relaxed pcie_ports=compat"
 
 /* QEMU finds translated code by its address. With random addresses it would translate the C library
@@ -49,7 +49,9 @@ static void add_processor(GStrvBuilder *args, const MachineConfig *config)
 {
     /* Debian 13's default firmware for microvm loses the ACPI tables. */
     add(args, "-bios", "qboot.rom");
-    add(args, "-machine", "microvm,pcie=on,rtc=on,memory-backend=ram");
+    /* An emulated interval timer would wake QEMU 36 times a second, used or not. */
+    add(args, "-machine", "microvm,pcie=on,rtc=on,%smemory-backend=ram",
+        config->has_kvm ? "" : "pit=off,");
     /* With a thread for each processor, QEMU can keep a stale translation of code that
      * the kernel patches, which is fatal. A booting kernel patches thousands of places. */
     if (config->has_kvm)
