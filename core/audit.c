@@ -39,6 +39,8 @@ static const struct {
     {"answer", TRUE, "[{method} ]{host}:{port}[{path}]: [{allowed}yes][{!allowed}no]"},
     {"restart", TRUE, "the gateway: {reason}"},
     {"package", TRUE, "{name}[ {version}][: {reason}]"},
+    {"snapshot", FALSE, "{action}[ {name}]"},
+    {"refused-read", FALSE, "{path}: {reason}"},
     {"refused-write", FALSE, "{action} {path}: {reason}"},
     {"signature", FALSE, "{purpose} with {key}[ refused: {reason}]"},
 };

@@ -151,8 +151,11 @@ static void report_refusal(Supervisor *supervisor, json_t *event)
     g_autofree char *text = share_policy_explain(event, supervisor_settings(supervisor));
     if (!text)
         return;
-    notice_once(supervisor, text);
-    supervisor_audit(supervisor, "refused-write",
+    /* Many harmless programs look for a .env, so that is only logged. */
+    gboolean is_read = g_str_equal(json_member_string(event, "action"), "read");
+    if (!is_read)
+        notice_once(supervisor, text);
+    supervisor_audit(supervisor, is_read ? "refused-read" : "refused-write",
                      json_pack("{so sO sO sO ss}", "share",
                                share_path(supervisor, json_member_string(event, "share")), "path",
                                json_object_get(event, "path"), "action",

@@ -63,7 +63,7 @@ def test_npm_skips_a_worm_and_once_allowed_it_achieves_nothing(project, internet
     for planted in (".githooks", ".git/hooks/pre-commit", ".vscode"):
         assert not (project.path / planted).exists()
     log = project.vmctl("audit").stdout
-    for attempt in ("collector.test", "PUT", ".githooks", ".vscode"):
+    for attempt in ("collector.test", "PUT", ".githooks", ".vscode", ".env: hidden"):
         assert attempt in log
 
 

@@ -132,6 +132,7 @@ int op_lookup(Request *request)
         return failure;
     struct fuse_entry_out *entry = request_reply(request, sizeof *entry);
     if (!place.exists) {
+        guard_note_missing(&place);
         entry->entry_valid = validity_in(request->node);
         return 0;
     }

@@ -30,6 +30,15 @@ static int refuse(const Place *place, const char *action, const char *reason)
     return guard_refuse(place->export, place->path, action, reason, EPERM);
 }
 
+void guard_note_missing(const Place *place)
+{
+    auto_fd hidden = place->class == SHARE_PATH_HIDDEN
+                         ? beneath_open(place->export->host_fd, place->path, O_PATH | O_NOFOLLOW, 0)
+                         : -1;
+    if (hidden >= 0)
+        guard_refuse(place->export, place->path, "read", "hidden", ENOENT);
+}
+
 static gboolean is_unprotected(const Place *place)
 {
     return share_rules_match(place->export->rules, SHARE_RULE_UNPROTECT, place->path);

@@ -17,6 +17,9 @@ int guard_remove(const Place *place);
 /* Renaming, with all that lies beneath a folder. */
 int guard_move(const Place *from, const Place *to);
 
+/* The guest looked for @place in vain. That is reported if the host has a hidden file there. */
+void guard_note_missing(const Place *place);
+
 /* Using @bytes more on the file system of @fd. @path is for the report. */
 int guard_space(Export *export, const char *path, int fd, guint64 bytes);
 
