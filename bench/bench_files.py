@@ -52,18 +52,22 @@ def compare_installs(bench: Bench) -> None:
 
 
 def compare_small_files(bench: Bench, project: Folder) -> None:
-    count = 20 if bench.smoke else 1000
+    def compare(name: str, folder: str, count: int, target: float | None) -> None:
+        def churn(place: str) -> float:
+            files = str(20 if bench.smoke else count)
+            return time_vmctl(project, "exec", "--", "python3", "-c", CHURN, place, files)
 
-    def churn(folder: str) -> float:
-        return time_vmctl(project, "exec", "--", "python3", "-c", CHURN, folder, str(count))
+        bench.compare(
+            f"Writing and deleting {count:,} small files",
+            Way(name, lambda: churn(folder)),
+            Way("On the guest's own disk", lambda: churn(str(bench.home.path)), target=target),
+            runs=3,
+            warm_up=False,
+        )
 
     project.guest("mkdir node_modules")
-    bench.compare(
-        f"Writing and deleting {count} small files",
-        [Way("In a share", lambda: churn(".")), Way("Guest-only", lambda: churn("node_modules"))],
-        Way("On the guest's own disk", lambda: churn(str(bench.home.path))),
-        runs=3,
-    )
+    compare("In a share", ".", 1000, None)
+    compare("In `node_modules`", "node_modules", 30_000, 0.5)
 
 
 def measure_wake_up(bench: Bench, project: Folder) -> None:

@@ -43,7 +43,7 @@ VERBS = [
     Verb("config set env.A v{n}", "config.set", (("name", "env.A"), ("value", "v{n}"))),
     Verb("trust --yes"),
     Verb("net ls", "net.list"),
-    Verb("net test a.test", "net.test", named("a.test", "target")),
+    Verb("net test host-1.test", "net.test", named("host-1.test", "target")),
     Verb("net allow n{n}.test", "net.add", (("action", "allow"), ("rule", "n{n}.test"))),
     Verb("net rm n{n}.test", "net.remove", named("n{n}.test", "rule")),
     Verb("net log"),

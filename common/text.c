@@ -93,7 +93,7 @@ char *text_format_size(guint64 bytes)
     for (; number >= 1024; unit++)
         number /= 1024;
     gboolean is_whole = number == (double)(guint64)number;
-    return g_strdup_printf("%.*f%c", number < 10 && !is_whole, number, *unit);
+    return g_strdup_printf("%.*f%c", number < 9.95 && !is_whole, number, *unit);
 }
 
 char *text_format_duration(gint64 seconds)

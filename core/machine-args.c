@@ -14,7 +14,7 @@
 #define KERNEL_OPTIONS                                                                             \
     "console=ttyS0 quiet panic=-1 oops=panic reboot=t mitigations=off init_on_alloc=0 audit=0 "    \
     "lsm=capability,landlock nowatchdog no_timer_check cryptomgr.notests swiotlb=noforce "         \
-    "thash_entries=4096 uhash_entries=1024 dhash_entries=131072 ihash_entries=65536 "             \
+    "thash_entries=4096 uhash_entries=1024 dhash_entries=131072 ihash_entries=65536 "              \
     "iomem=relaxed pcie_ports=compat"
 
 /* QEMU finds translated code by its address. With random addresses it would translate the C library
