@@ -76,16 +76,16 @@ def answer(terminal: int, key: bytes, name: bytes) -> float:
     return time.perf_counter() - start
 
 
-def processor_seconds(pid: int) -> float:
+def seconds_with_children(pid: int) -> float:
     fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
     return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
 def idle_use(terminal: int, pid: int, seconds: int) -> float:
     drain(terminal, 3)
-    before = processor_seconds(pid)
+    before = seconds_with_children(pid)
     drain(terminal, seconds)
-    return (processor_seconds(pid) - before) / seconds
+    return (seconds_with_children(pid) - before) / seconds
 
 
 def run(bench: Bench) -> None:

@@ -2,10 +2,11 @@
 
 `git status` in a clean repository of small files, a hundred to a folder, timed from the host. Plain
 virtiofs is the stock VM with the host's own virtiofsd; the guest's own disk is an ext4 disk of that
-VM, whose kernel is given the same options for speed as vmctl's. Both start from the host's index, so neither hashes a file. virtiofsd holds a descriptor for
-each file that the guest remembers, so it runs with `cache=auto` where the descriptor limit allows
-that, and with `cache=none` for the larger tree. Each run comes after a pause of a second, as a
-person's would; within that time `cache=auto` answers from the run before.
+VM, whose kernel is given the same options for speed as vmctl's. Both start from the host's index,
+so neither hashes a file. virtiofsd holds a descriptor for each file that the guest remembers, so it
+runs with `cache=auto` where the descriptor limit allows that, and with `cache=none` for the larger
+tree. Each run comes after a pause of a second, as a person's would; within that time `cache=auto`
+answers from the run before.
 """
 
 import resource

@@ -9,22 +9,14 @@ and the rest are copies of its folder.
 import os
 import re
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from floor import bare_qemu
 from framework import BYTES, Bench, Way, time_vmctl
 from home import Folder
+from usage import family
 
 SETTLE_SECONDS = 2
-
-
-def family(pid: int) -> Iterator[Path]:
-    process = Path(f"/proc/{pid}")
-    yield process
-    for listing in process.glob("task/*/children"):
-        for child in listing.read_text().split():
-            yield from family(int(child))
 
 
 def settled_memory(pid: int) -> float:
@@ -32,7 +24,7 @@ def settled_memory(pid: int) -> float:
     time.sleep(SETTLE_SECONDS)
     mapped = 0
     memory_files = {}
-    for process in family(pid):
+    for process in (Path(f"/proc/{member}") for member in family(pid)):
         rollup = (process / "smaps_rollup").read_text()
         mapped += sum(1024 * int(kib) for kib in re.findall(r"Pss_(?:Anon|File):\s*(\d+)", rollup))
         for descriptor in (process / "fd").iterdir():

@@ -100,6 +100,11 @@ def run(bench: Bench) -> None:
     compare("Opened TLS, out of the guest", "send", 443, 16, 1)
     compare("Opened TLS, into the guest", "receive", 443, 16, 1)
 
+    bench.note(
+        "The gateway splices the bytes and copies none, but its second TCP connection needs "
+        "processor time, which on two cores the guest and the server also want."
+    )
+
     with GuestClient(project) as guest:
 
         def open_many() -> float:

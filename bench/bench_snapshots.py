@@ -8,12 +8,12 @@ under "Idle VMs".
 
 import itertools
 import time
-from pathlib import Path
 
-from bench_idle import family, settled_memory
+from bench_idle import settled_memory
 from framework import BYTES, Bench, Way, time_call, time_vmctl
 from home import Folder, wait_for
 from stock import StockVm
+from usage import family, processor_seconds
 
 SERVER = "fs.openSync('README'); http.createServer((_, r) => r.end('up')).listen(3000)"
 ANSWERS = "curl -s localhost:3000"
@@ -33,13 +33,16 @@ def fork(project: Folder) -> float:
     name = next(names)
     seconds = time_vmctl(project, "fork", name)
     seconds += time_vmctl(project, "--vm", name, "exec", "--", "cat", "README", expect="hello")
+    assert project.vmctl("--vm", name, "exec", "--", *ANSWERS.split()).stdout == "up"
     project.vmctl("--vm", name, "rm", "--force")
     return seconds
 
 
 def wake(project: Folder) -> float:
     project.vmctl("hibernate")
-    return time_vmctl(project, "exec", "--", "cat", "README", expect="hello")
+    seconds = time_vmctl(project, "exec", "--", "cat", "README", expect="hello")
+    assert project.guest(ANSWERS).stdout == "up"
+    return seconds
 
 
 def pause(project: Folder) -> float:
@@ -50,8 +53,7 @@ def pause(project: Folder) -> float:
 
 def processor_seconds_each_second(pid: int) -> float:
     def used() -> float:
-        threads = (path for process in family(pid) for path in process.glob("task/*/schedstat"))
-        return sum(int(Path(path).read_text().split()[0]) for path in threads) / 1e9
+        return float(sum(map(processor_seconds, family(pid))))
 
     before = used()
     elapsed = time_call(lambda: time.sleep(IDLE_SECONDS))
@@ -79,7 +81,15 @@ def run(bench: Bench) -> None:
     idle = Way("vmctl", lambda: processor_seconds_each_second(supervisor), target=0.01)
     bench.compare("Processor time in each idle second", idle, runs=1, warm_up=False)
 
+    guest = usual.json("status")["memory_used"] >> 20
+    bench.note(
+        f"Of the idle VM's memory {guest} MiB is the guest's own. Under emulation most of the rest "
+        "is the code that QEMU has translated, which it never gives back."
+    )
+
     large = serving(bench, "16G")
+    full = serving(bench, "4G")
+    full.guest("yes | head -c 1G >/tmp/ballast")
     bench.compare(
         "To a running copy",
         [
@@ -87,12 +97,18 @@ def run(bench: Bench) -> None:
             Way("waking", lambda: wake(usual)),
             Way("`vmctl fork` at 16G", lambda: fork(large)),
             Way("waking at 16G", lambda: wake(large)),
+            Way("`vmctl fork` with 1 GiB more in use", lambda: fork(full)),
+            Way("waking with 1 GiB more in use", lambda: wake(full)),
         ],
         Way("booting the stock VM", stock, target=20, runs=1),
         runs=4,
     )
     bench.compare(
         "The guest's pause for a snapshot",
-        [Way("at 4G", lambda: pause(usual), 0.3), Way("at 16G", lambda: pause(large), 0.3)],
+        [
+            Way("at 4G", lambda: pause(usual), 0.3),
+            Way("at 16G", lambda: pause(large), 0.3),
+            Way("with 1 GiB more in use", lambda: pause(full)),
+        ],
         runs=4,
     )

@@ -47,5 +47,6 @@ def run(bench: Bench) -> None:
             compare(title, script)
     bench.note(
         f"The headers are {count:,} files. The first reading, with nothing in the guest's cache, "
-        f"took {first:.1f} s, and {plain:.1f} s on plain virtiofs."
+        f"took {first:.1f} s, and {plain:.1f} s on plain virtiofs. Afterwards the guest has the "
+        "content, and what remains is a request to the host for each file that it opens."
     )

@@ -181,6 +181,13 @@ def test_writes_stop_before_the_disk_is_full(home, guarded):
         subprocess.run(["umount", "--lazy", small.path], check=True)
 
 
+def test_the_mode_of_the_top_folder_is_the_hosts(guarded):
+    before = guarded.path.stat().st_mode
+    guarded.guest("mkdir inner; chmod 777 . inner", root=True)
+    assert guarded.path.stat().st_mode == before
+    assert (guarded.path / "inner").stat().st_mode & 0o777 == 0o777
+
+
 def test_undo_brings_back_what_git_clean_took(home):
     project = home.project(files={".gitignore": "*.db\n"})
     project.write("data/local.db", "rows")

@@ -1,6 +1,8 @@
 """What vmctl's processes and files take of the host."""
 
+import ctypes
 import subprocess
+import time
 from pathlib import Path
 
 
@@ -36,3 +38,10 @@ def disk(folder):
     """In bytes, without the guests' disks."""
     command = ["du", "--summarize", "--block-size=1", "--exclude=*.qcow2", folder]
     return int(subprocess.run(command, capture_output=True, text=True).stdout.split()[0])
+
+
+def processor_seconds(pid):
+    """Of all its threads, past and present."""
+    clock = ctypes.c_int()
+    assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
+    return time.clock_gettime(clock.value)

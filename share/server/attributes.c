@@ -206,6 +206,10 @@ static int set_mode(mode_t mode, const Place *place, int fd)
     mode &= S_ISDIR(type) ? ACCESSPERMS | S_ISVTX | (type & S_ISGID) : ACCESSPERMS;
     if (S_ISLNK(type))
         return EOPNOTSUPP;
+    /* The top's mode decides who on the host can enter the share, or replace its .git. Archivers
+     * set it in passing, so this is no error. */
+    if (!*place->path && fd < 0)
+        return 0;
     auto_fd opened = fd >= 0 ? -1 : place_open(place, O_RDONLY);
     if (fd >= 0 || opened >= 0)
         return fchmod(MAX(fd, opened), mode) < 0 ? errno : 0;

@@ -4,6 +4,7 @@
 #include "rpc/mcp.h"
 #include "rpc/rpc.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -51,6 +52,12 @@ static gboolean run_rpc(const char *bytes, gsize length)
         "\n{\"jsonrpc\":\"2.0\",\"method\":\"last\",\"id\":%" JSON_INTEGER_FORMAT "}\n", ++last_id);
     g_assert_true(fd_write_all(fileno(server), bytes, length));
     g_assert_true(fd_write_all(fileno(server), last, strlen(last)));
+
+    /* libFuzzer's timer would cut a read short. */
+    struct sigaction timer;
+    sigaction(SIGALRM, NULL, &timer);
+    timer.sa_flags |= SA_RESTART;
+    sigaction(SIGALRM, &timer, NULL);
 
     /* Answers come in any order, so an input's may be read with the next one's. */
     for (;;) {
