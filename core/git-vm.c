@@ -2,6 +2,7 @@
 
 #include "core/share-policy.h"
 #include "core/vm-control.h"
+#include "core/vm-status.h"
 #include "wire/git-sync.h"
 
 GitLayout *vm_git_layout_new(const Vm *vm, const Settings *settings)
@@ -105,7 +106,7 @@ void vm_git_add_losses(const Vm *vm, GStrvBuilder *losses)
         add_mirror_losses(git, git->layout->mirrors->pdata[i], losses);
     g_autofree char *mark = g_build_filename(git->state_folder, VM_GIT_SETTLED, NULL);
     if (git->layout->mirrors->len > 0 &&
-        !(vm_is_alive(vm) ? is_current : g_file_test(mark, G_FILE_TEST_EXISTS)))
+        !(vm_is_running(vm) ? is_current : g_file_test(mark, G_FILE_TEST_EXISTS)))
         g_strv_builder_add(losses, "any commits that it made after its last exchange with the "
                                    "host; 'vmctl up' fetches them");
 }

@@ -95,7 +95,7 @@ def test_qemu_and_the_file_server_are_jailed(project):
 def test_a_detached_supervisor_says_so_and_has_limits(project):
     status = project.json("status")
     shown = project.vmctl("status").stdout
-    assert "detached" in shown and status["accelerator"] in shown
+    assert "detached" in shown and status["accelerator"].upper() in shown
     limits = Path(f"/proc/{status['pids']['qemu']}/limits").read_text()
     assert re.search(rf"Max data size +{8 << 30} ", limits)
 

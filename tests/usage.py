@@ -18,7 +18,7 @@ def processes_of(home):
     return set(found)
 
 
-def family(pid):
+def family(pid: int) -> list[int]:
     children = []
     for listing in Path(f"/proc/{pid}/task").glob("*/children"):
         children += listing.read_text().split()
@@ -40,7 +40,7 @@ def disk(folder):
     return int(subprocess.run(command, capture_output=True, text=True).stdout.split()[0])
 
 
-def processor_seconds(pid):
+def processor_seconds(pid: int) -> float:
     """Of all its threads, past and present."""
     clock = ctypes.c_int()
     assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
