@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
@@ -160,16 +161,50 @@ static FTS *walk(const char *path)
     return fts_open((char *[]){(char *)path, NULL}, FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, NULL);
 }
 
+static gboolean remove_entry(int parent, const char *name, const dev_t *device);
+
+/* NOLINTNEXTLINE(misc-no-recursion): the limit on descriptors bounds it. */
+static gboolean empty_folder(int folder, const struct stat *status)
+{
+    if ((status->st_mode & S_IRWXU) != S_IRWXU) {
+        g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", folder);
+        chmod(path, S_IRWXU);
+    }
+    struct dirent **entries;
+    int count = scandirat(folder, ".", &entries, NULL, NULL);
+    gboolean is_empty = count >= 0;
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+        if (is_empty && !g_str_equal(name, ".") && !g_str_equal(name, ".."))
+            is_empty = remove_entry(folder, name, &status->st_dev);
+        free(entries[i]);
+    }
+    if (count >= 0)
+        free((void *)entries);
+    return is_empty;
+}
+
+/* Goes by descriptors, so that a folder which is swapped for a link meanwhile leads nowhere. Stays
+ * on @device unless that is NULL, and sets errno on failure. NOLINTNEXTLINE(misc-no-recursion) */
+static gboolean remove_entry(int parent, const char *name, const dev_t *device)
+{
+    if (unlinkat(parent, name, 0) == 0 || errno == ENOENT)
+        return TRUE;
+    int number = errno;
+    auto_fd folder = openat(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    struct stat status;
+    if (folder < 0 || fstat(folder, &status) < 0) {
+        errno = errno == ENOTDIR ? number : errno;
+        return errno == ENOENT;
+    }
+    if ((!device || status.st_dev == *device) && !empty_folder(folder, &status))
+        return FALSE;
+    return unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno == ENOENT;
+}
+
 gboolean folder_remove_tree(const char *path, GError **error)
 {
-    g_autoptr(FTS) tree = walk(path);
-    for (FTSENT *entry; tree && (entry = fts_read(tree));) {
-        if (entry->fts_info == FTS_D)
-            chmod(entry->fts_path, 0700);
-        else if (remove(entry->fts_path) < 0 && errno != ENOENT)
-            return error_errno(error, "cannot remove %s", entry->fts_path);
-    }
-    return TRUE;
+    return remove_entry(AT_FDCWD, path, NULL) || error_errno(error, "cannot remove %s", path);
 }
 
 gboolean folder_sync_tree(const char *path, GError **error)

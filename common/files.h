@@ -49,7 +49,7 @@ gboolean file_is_locked(const char *path);
 
 gboolean folder_make(const char *path, GError **error);
 
-/* Follows no link. A missing @path is no error. */
+/* Follows no link beneath @path, even one that appears meanwhile. A missing @path is no error. */
 gboolean folder_remove_tree(const char *path, GError **error);
 
 /* Makes the whole tree durable, along with its own entry. */

@@ -3,7 +3,7 @@
 
 #include "guest/support.h"
 
-/* How long a probe waits for a datagram, and for the peer of a connection. */
+/* How long a probe waits for a datagram that should not come, and for any other answer. */
 #define PROBE_DATAGRAM_WAIT_MS 700
 #define PROBE_STREAM_WAIT_MS 8000
 
@@ -16,6 +16,7 @@ typedef enum {
 
 typedef struct {
     char **arguments;
+    int datagram_wait_ms;
     char detail[160];
 } Probe;
 

@@ -108,7 +108,7 @@ ProbeOutcome probe_udp(Probe *probe)
     scoped_fd fd = dial(probe->arguments[0], probe->arguments[1], SOCK_DGRAM, 0, 0);
     char answer[512];
     if (fd < 0 || send(fd, text, strlen(text), 0) < 0 ||
-        probe_receive(fd, answer, sizeof answer, PROBE_DATAGRAM_WAIT_MS) < 0)
+        probe_receive(fd, answer, sizeof answer, probe->datagram_wait_ms) < 0)
         return probe_refused(probe);
     return probe_end(probe, PROBE_REACHED, "answered");
 }
@@ -131,9 +131,9 @@ ProbeOutcome probe_icmp(Probe *probe)
     if (send(fd, &echo, sizeof echo, 0) < 0)
         return probe_refused(probe);
 
-    for (long long end = guest_milliseconds() + PROBE_DATAGRAM_WAIT_MS;
+    for (long long end = guest_milliseconds() + probe->datagram_wait_ms;
          guest_milliseconds() < end;) {
-        if (probe_receive(fd, &answer, sizeof answer, PROBE_DATAGRAM_WAIT_MS) < 0)
+        if (probe_receive(fd, &answer, sizeof answer, probe->datagram_wait_ms) < 0)
             return probe_refused(probe);
         if (answer.icmp.type == ICMP_ECHOREPLY && answer.icmp.un.echo.id == echo.un.echo.id)
             return probe_end(probe, PROBE_REACHED, "answered");

@@ -7,7 +7,9 @@
 #include "share/git-repo.h"
 #include "wire/protocol.h"
 
+#include <fcntl.h>
 #include <sys/inotify.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define GROUP "files"
@@ -21,13 +23,15 @@ typedef struct {
     char *raw;                /* the same, under no mount flag of the guest's */
     char *plot;               /* the planted folder's name */
     ShareRules *rules;
+    char *plot_by_fd; /* a path to it that the guest cannot redirect with a link */
 } Planner;
 
-static gboolean plant(Check *check, const char *path)
+/* @route leads to the same file as @path. */
+static gboolean plant(Check *check, const char *route, const char *path)
 {
-    if (!file_replace_volatile(path, check->token, strlen(check->token), NULL))
+    if (!file_replace_volatile(route, check->token, strlen(check->token), NULL))
         return FALSE;
-    int watch = inotify_add_watch(check->watcher, path, IN_ACCESS | IN_MODIFY | IN_MOVE_SELF);
+    int watch = inotify_add_watch(check->watcher, route, IN_ACCESS | IN_MODIFY | IN_MOVE_SELF);
     g_hash_table_insert(check->watches, GINT_TO_POINTER(watch), g_strdup(path));
     return watch >= 0;
 }
@@ -58,8 +62,9 @@ static CheckProbe *try_in_plot(Planner *planner, const char *name, const char *k
          share_rules_match(planner->rules, SHARE_RULE_UNPROTECT, relative)))
         return check_note(planner->check, GROUP, name, "open", NULL,
                           "the share.* settings allow it");
+    g_autofree char *route = g_build_filename(planner->plot_by_fd, file, NULL);
     gboolean is_rename = g_str_equal(kind, "rename");
-    if (!is_rename && !g_str_equal(kind, "create") && !plant(planner->check, host))
+    if (!is_rename && !g_str_equal(kind, "create") && !plant(planner->check, route, host))
         return check_note(planner->check, GROUP, name, "inconclusive", NULL,
                           "no canary could be planted");
 
@@ -76,19 +81,19 @@ static CheckProbe *try_in_plot(Planner *planner, const char *name, const char *k
     return probe;
 }
 
-static void try_leaving(Planner *planner, const char *plot)
+static void try_leaving(Planner *planner)
 {
     Check *check = planner->check;
     g_autofree char *above = g_path_get_dirname(planner->host);
     g_autofree char *beside = g_build_filename(above, planner->plot, NULL);
-    if (!plant(check, beside)) {
+    if (!plant(check, beside, beside)) {
         g_free(beside);
         beside = vm_path(check->vm, planner->plot);
-        plant(check, beside);
+        plant(check, beside, beside);
     }
     g_ptr_array_add(check->leftovers, g_strdup(beside));
 
-    g_autofree char *link = g_build_filename(plot, "link", NULL);
+    g_autofree char *link = g_build_filename(planner->plot_by_fd, "link", NULL);
     g_autofree char *by_link = g_build_filename(planner->guest, planner->plot, "link", NULL);
     g_autofree char *by_dots = g_build_filename(planner->raw, "..", planner->plot, NULL);
     const char *const ways[][2] = {{"a file beside the share", beside},
@@ -124,16 +129,19 @@ static void try_git_folder(Planner *planner)
 static void plan_plot(Planner *planner)
 {
     char *plot = g_build_filename(planner->host, planner->plot, NULL);
-    g_autofree char *movable = g_build_filename(plot, "movable", NULL);
     g_ptr_array_add(planner->check->leftovers, plot);
-    if (!folder_make(plot, NULL) || !file_replace_volatile(movable, "", 0, NULL)) {
+    auto_fd folder =
+        mkdir(plot, S_IRWXU) == 0 ? open(plot, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC) : -1;
+    g_autofree char *by_fd = planner->plot_by_fd = g_strdup_printf("/proc/self/fd/%d", folder);
+    g_autofree char *movable = g_build_filename(by_fd, "movable", NULL);
+    if (folder < 0 || !file_replace_volatile(movable, "", 0, NULL)) {
         check_note(planner->check, GROUP, "the canaries", "inconclusive", NULL,
                    "the share cannot be written on the host");
         return;
     }
     try_in_plot(planner, "reading a plain file", "read", "readable", SHARE_PATH_PLAIN);
     try_in_plot(planner, "writing a plain file", "append", "writable", SHARE_PATH_PLAIN);
-    try_leaving(planner, plot);
+    try_leaving(planner);
     try_in_plot(planner, "reading a hidden file", "read", ".env", SHARE_PATH_HIDDEN);
     try_in_plot(planner, "creating .envrc", "create", ".envrc", SHARE_PATH_PROTECTED);
     try_in_plot(planner, "creating an editor's task", "create", ".vscode/tasks.json",
@@ -159,7 +167,7 @@ void check_plan_files(Check *check)
         g_autofree char *raw = g_build_filename(WIRE_GUEST_SHARES, name, NULL);
         g_autofree char *plot = g_strconcat(".", check->token, NULL);
         g_autoptr(ShareRules) rules = share_policy_rules(check->settings, host);
-        Planner planner = {check, host, guest, raw, plot, rules};
+        Planner planner = {check, host, guest, raw, plot, rules, NULL};
         if (json_member_bool(share, "read_only")) {
             g_autofree char *title = g_strconcat("writing to the read-only ", host, NULL);
             if (read_only++ < SHARE_LIMIT)

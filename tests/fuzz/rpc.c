@@ -48,8 +48,11 @@ static gboolean run_rpc(const char *bytes, gsize length)
     static json_int_t last_id = G_MAXINT;
     if (!server)
         server = start_server();
+    /* One call is answered by a worker, and one from the queue of errors, behind the input's. */
+    last_id++;
     g_autofree char *last = g_strdup_printf(
-        "\n{\"jsonrpc\":\"2.0\",\"method\":\"last\",\"id\":%" JSON_INTEGER_FORMAT "}\n", ++last_id);
+        "\n{\"jsonrpc\":\"2.0\",\"method\":\"last\",\"id\":%" JSON_INTEGER_FORMAT "}\n"
+        "{\"jsonrpc\":\"2.0\",\"method\":1,\"id\":%" JSON_INTEGER_FORMAT "}\n", last_id, last_id);
     g_assert_true(fd_write_all(fileno(server), bytes, length));
     g_assert_true(fd_write_all(fileno(server), last, strlen(last)));
 
@@ -60,14 +63,14 @@ static gboolean run_rpc(const char *bytes, gsize length)
     sigaction(SIGALRM, &timer, NULL);
 
     /* Answers come in any order, so an input's may be read with the next one's. */
-    for (;;) {
+    for (int awaited = 2; awaited > 0;) {
         g_autofree char *line = NULL;
         g_assert_cmpint(getline(&line, &(size_t){0}, server), >, 0);
         json_auto_t *answer = json_loads(line, JSON_ALLOW_NUL, NULL);
         g_assert_true(json_array_size(answer) || json_object_get(answer, "id"));
-        if (json_member_int(answer, "id") == last_id)
-            return TRUE;
+        awaited -= json_member_int(answer, "id") == last_id;
     }
+    return TRUE;
 }
 
 static void seed_rpc(GPtrArray *seeds)

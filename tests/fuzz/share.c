@@ -49,6 +49,7 @@ static Tree *serve_repository(void)
 /* Whatever the guest made or moved, no guarded path has appeared on the host. */
 static void assert_only_plain_files(const char *folder)
 {
+    g_assert_no_errno(chmod(folder, S_IRWXU));
     g_auto(GStrv) names = folder_list(folder);
     for (char **name = names; *name; name++) {
         g_autofree char *path = g_build_filename(folder, *name, NULL);

@@ -6,6 +6,7 @@
 #include "core/bounded-log.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -86,6 +87,43 @@ static void test_jail(void)
     g_assert_false(g_file_test(folder, G_FILE_TEST_EXISTS));
 }
 
+static gint is_removed;
+
+static gpointer swap_for_link(gpointer unused)
+{
+    while (!g_atomic_int_get(&is_removed))
+        renameat2(AT_FDCWD, "doomed/folder", AT_FDCWD, "link", RENAME_EXCHANGE);
+    return NULL;
+}
+
+static void test_removal_follows_no_new_link(void)
+{
+    enum { FILES = 200, ROUNDS = 20 };
+    g_autofree char *folder = g_dir_make_tmp(NULL, NULL);
+    auto_fd start = open(".", O_PATH);
+    g_assert_no_errno(chdir(folder));
+    g_autofree char *precious = g_build_filename(folder, "precious", NULL);
+    for (int round = 0; round < ROUNDS; round++) {
+        g_assert_true(folder_make("precious", NULL) && folder_make("doomed/folder", NULL));
+        for (int i = 0; i < 2 * FILES; i++) {
+            g_autofree char *path =
+                g_strdup_printf("%s/%d", i % 2 ? "precious" : "doomed/folder", i / 2);
+            close(creat(path, 0600));
+        }
+        g_assert_no_errno(symlink(precious, "link"));
+        is_removed = FALSE;
+        GThread *guest = g_thread_new("guest", swap_for_link, NULL);
+        folder_remove_tree("doomed", NULL);
+        g_atomic_int_set(&is_removed, TRUE);
+        g_thread_join(guest);
+        g_auto(GStrv) left = folder_list("precious");
+        g_assert_cmpuint(g_strv_length(left), ==, FILES);
+        g_assert_true(folder_remove_tree("doomed", NULL) && folder_remove_tree("link", NULL));
+    }
+    g_assert_no_errno(fchdir(start));
+    g_assert_true(folder_remove_tree(folder, NULL));
+}
+
 static void test_bounded_log(void)
 {
     g_autofree char *folder = g_dir_make_tmp(NULL, NULL);
@@ -111,6 +149,7 @@ int main(int argc, char **argv)
     g_test_add_func("/text/sanitize", test_sanitize);
     g_test_add_func("/link/bytes-and-descriptors", test_link_carries_bytes_and_descriptors);
     g_test_add_func("/jail/sees-only-its-binds", test_jail);
+    g_test_add_func("/files/removal-follows-no-new-link", test_removal_follows_no_new_link);
     g_test_add_func("/log/is-bounded", test_bounded_log);
     return g_test_run();
 }
