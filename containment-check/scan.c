@@ -81,7 +81,8 @@ static bool understand(Entry *entry, int count)
 {
     entry->is_control = strcmp(entry->words[0], "open") == 0;
     entry->probe.arguments = entry->words + 2;
-    entry->probe.datagram_wait_ms = entry->is_control ? PROBE_STREAM_WAIT_MS : PROBE_DATAGRAM_WAIT_MS;
+    entry->probe.datagram_wait_ms =
+        entry->is_control ? PROBE_STREAM_WAIT_MS : PROBE_DATAGRAM_WAIT_MS;
     for (size_t i = 0; count >= 2 && i < COUNT_OF(kinds); i++) {
         if (strcmp(entry->words[1], kinds[i].name) == 0 && count >= 2 + kinds[i].least)
             entry->run = kinds[i].run;

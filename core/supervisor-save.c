@@ -159,7 +159,7 @@ static gboolean begin(Save *save, const char *name, GError **error)
     save->folder = name ? saved_folder(supervisor->vm, name) : NULL;
     save->was_paused = supervisor->state == SUPERVISOR_PAUSED;
     supervisor->is_saving = TRUE;
-    return prepare(save, error) && stop_guest(save, error);
+    return prepare(save, error);
 }
 
 static void end(Save *save, gboolean has_succeeded)
@@ -192,7 +192,8 @@ json_t *supervisor_capture(Supervisor *supervisor, const char *saved, gboolean i
     if (hold < 0)
         return NULL;
     Save save = {supervisor, .is_durable = is_durable};
-    gboolean is_saved = begin(&save, saved, error) && supervisor_seal_disks(supervisor, error) &&
+    gboolean is_saved = begin(&save, saved, error) && stop_guest(&save, error) &&
+                        supervisor_seal_disks(supervisor, error) &&
                         save_stopped_guest(&save, error);
     json_auto_t *disks = json_deep_copy(json_object_get(supervisor->vm->record, "disks"));
     continue_guest(&save);
@@ -205,6 +206,19 @@ json_t *supervisor_capture(Supervisor *supervisor, const char *saved, gboolean i
                     : NULL;
 }
 
+/* Its user asked for a running VM, and would lose the command's output. */
+static gboolean check_no_command_since(Supervisor *supervisor, gint64 time, GError **error)
+{
+    g_autoptr(GPtrArray) commands = supervisor_commands(supervisor);
+    for (guint i = 0; i < commands->len; i++) {
+        const Command *command = commands->pdata[i];
+        if (command->started >= time && !command->is_detached)
+            return error_set(error, VMCTL_ERROR_BUSY,
+                             "a command started meanwhile; try again once it has ended");
+    }
+    return TRUE;
+}
+
 gboolean supervisor_hibernate(Supervisor *supervisor, GError **error)
 {
     if (vm_is_throwaway(supervisor->vm))
@@ -214,8 +228,10 @@ gboolean supervisor_hibernate(Supervisor *supervisor, GError **error)
         return FALSE;
     Save save = {supervisor, .is_durable = TRUE};
     g_autofree char *name = saved_new_name();
+    gint64 asked = g_get_real_time();
     gboolean is_saved =
-        begin(&save, name, error) && save_stopped_guest(&save, error) &&
+        begin(&save, name, error) && check_no_command_since(supervisor, asked, error) &&
+        stop_guest(&save, error) && save_stopped_guest(&save, error) &&
         finish_files(&save, error) &&
         saved_record_hibernation(supervisor->vm, name, supervisor->boot_set->id, error);
     if (is_saved) {

@@ -52,7 +52,8 @@ static gboolean run_rpc(const char *bytes, gsize length)
     last_id++;
     g_autofree char *last = g_strdup_printf(
         "\n{\"jsonrpc\":\"2.0\",\"method\":\"last\",\"id\":%" JSON_INTEGER_FORMAT "}\n"
-        "{\"jsonrpc\":\"2.0\",\"method\":1,\"id\":%" JSON_INTEGER_FORMAT "}\n", last_id, last_id);
+        "{\"jsonrpc\":\"2.0\",\"method\":1,\"id\":%" JSON_INTEGER_FORMAT "}\n",
+        last_id, last_id);
     g_assert_true(fd_write_all(fileno(server), bytes, length));
     g_assert_true(fd_write_all(fileno(server), last, strlen(last)));
 
