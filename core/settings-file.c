@@ -25,10 +25,13 @@ static GKeyFile *load(const char *path, GError **error)
         return NULL;
     }
 
-    gsize mark = (gsize)(text_skip_byte_order_mark(text) - text);
+    /* Text pasted from a web page has no-break spaces, and a pattern with one would match nothing.
+     */
+    g_autoptr(GString) plain = g_string_new(text_skip_byte_order_mark(text));
+    g_string_replace(plain, "\u00a0", " ", 0);
     if (!g_utf8_validate_len(text, length, NULL))
         error_set(error, VMCTL_ERROR_INVALID, "%s is not UTF-8 text; save it as UTF-8", path);
-    else if (!g_key_file_load_from_data(file, text + mark, length - mark, G_KEY_FILE_KEEP_COMMENTS,
+    else if (!g_key_file_load_from_data(file, plain->str, plain->len, G_KEY_FILE_KEEP_COMMENTS,
                                         &failure))
         error_set(error, VMCTL_ERROR_INVALID,
                   "%s: %s; write a [group] line, then 'key = value' lines", path, failure->message);

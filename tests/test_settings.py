@@ -33,11 +33,13 @@ def test_lists_add_up(home):
 def test_a_file_as_people_save_it(home):
     text = (
         '\ufeff# mine\r\n[ VM ]\r\n  Memory =  2 GiB \r\nSUDO="No"\r\n[share]\r\nguest_only=x\r\n'
+        "hide =\xa0a;\xa0b\r\n"
     )
     project = home.project(files={"vmctl.conf": text})
     project.vmctl("trust", "--yes")
     assert (value(project, "vm.memory"), value(project, "vm.sudo")) == (2 << 30, False)
     assert "x" in value(project, "share.guest-only")
+    assert value(project, "share.hide")[-2:] == ["a", "b"]
 
 
 @pytest.mark.parametrize(
