@@ -91,7 +91,8 @@ static void copy_skeleton(void)
 static bool mount_home(const char *home)
 {
     if (access(HOME_ON_DISK, F_OK) < 0) {
-        if (!guest_make_folders(HOME_ON_DISK, guest_user.uid, guest_user.gid))
+        /* ~/.local is npm's prefix, and npx fails unless it has this folder. */
+        if (!guest_make_folders(HOME_ON_DISK "/.local/lib", guest_user.uid, guest_user.gid))
             return false;
         copy_skeleton();
     }

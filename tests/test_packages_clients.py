@@ -97,6 +97,7 @@ def test_pip_and_uv_take_the_newest_that_is_old_enough(project, pypi):
 @pytest.mark.online
 def test_the_real_registries_pass(online_home):
     project = online_home.project(files={"package.json": "{}"})
+    assert project.guest("npx --yes semver@7.6.0 1.2.3").stdout == "1.2.3\n"
     project.guest("pnpm add is-odd@3 @types/ms@2 yarn@1 && uv pip install --target /tmp/uv six")
     fetched = {entry["name"]: entry for entry in project.json("packages", "ls")}
     assert {"is-odd", "is-number", "@types/ms", "six"} <= set(fetched)
