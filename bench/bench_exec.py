@@ -4,6 +4,9 @@ Both guests are running, and SSH reuses one open connection. Bytes are random, a
 to the page cache. Each copy lands in a new place on the guest's own disk or the host's. The small
 files hold 1 KiB each, 100 to a folder. scp waits for several answers for each file, so to save
 minutes it is given a twentieth of them; tar through SSH, the quick way, is given all.
+
+By timestamps at each step of `exec -- true`, about a quarter is spent on the host, mostly in
+starting the client. The rest is the emulated guest starting and reaping `true`, which is the floor.
 """
 
 import itertools
