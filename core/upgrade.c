@@ -35,7 +35,8 @@ static gboolean shut_down(Vm *vm, User *user, GError **error)
         g_prefix_error(error, "it is hibernated and does not wake; try 'vmctl stop --force': ");
         return FALSE;
     }
-    return vm_reload(vm, error) && vm_stop(vm, FALSE, error) && vm_reload(vm, error) && vm_disks_mend(vm, error);
+    return vm_reload(vm, error) && vm_stop(vm, FALSE, error) && vm_reload(vm, error) &&
+           vm_disks_mend(vm, error);
 }
 
 /* Records @layer under the system disk, along with @members, and then makes its top. */
