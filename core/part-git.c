@@ -95,18 +95,13 @@ static void tell_news(Command *command)
     git.told = told;
 }
 
-static void release_command(void *command)
-{
-    command_release(command);
-}
-
 static void let_go(const Waiter *waiter)
 {
     if (waiter->wants_notices)
         tell_news(waiter->command);
     /* A survey may have changed what is hidden, and the guest has cached the old view. */
     if (waiter->command && !waiter->wants_notices)
-        shares_sync(git.supervisor, release_command, waiter->command);
+        shares_release_when_synced(git.supervisor, waiter->command);
     else if (waiter->command)
         command_release(waiter->command);
     else if (waiter->call && git.failure)

@@ -81,13 +81,18 @@ static void release_command(void *command)
     command_release(command);
 }
 
+void shares_release_when_synced(Supervisor *supervisor, Command *command)
+{
+    shares_sync(supervisor, release_command, command);
+}
+
 void share_events_command_started(Supervisor *supervisor, Command *command)
 {
     if (!server)
         return;
     g_hash_table_remove_all(noticed);
     command_hold(command);
-    shares_sync(supervisor, release_command, command);
+    shares_release_when_synced(supervisor, command);
 }
 
 static void start_replay_if_due(Supervisor *supervisor);

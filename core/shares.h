@@ -23,3 +23,6 @@ GPtrArray *shares_list(Supervisor *supervisor);
 /* Calls @on_synced from the main loop once the guest sees all that the host has changed so far, or
  * has had long enough. Never calls it after the part has stopped. */
 void shares_sync(Supervisor *supervisor, void (*on_synced)(void *data), void *data);
+
+/* The same, to release one hold on @command. */
+void shares_release_when_synced(Supervisor *supervisor, Command *command);

@@ -3,7 +3,6 @@
 
 #include "wire/protocol.h"
 
-/* Where the file server's whole tree is, with a folder for each share. */
 #define SHARE_MOUNT_FLAGS (MS_NOSUID | MS_NODEV)
 
 bool share_mount_top(void);

@@ -28,7 +28,7 @@
 #define WIRE_GUEST_PROGRAM "/run/vmctl/bin/vmctl-guest"
 #define WIRE_GUEST_DATA "/var/lib/vmctl"
 #define WIRE_MODULES_SHARE "modules"
-#define WIRE_GUEST_SHARES "/run/vmctl/shares"
+#define WIRE_GUEST_SHARES "/run/vmctl/shares" /* holds a folder for each share */
 #define WIRE_GUEST_MODULES WIRE_GUEST_SHARES "/" WIRE_MODULES_SHARE
 /* In the guest user's home folder. */
 #define WIRE_PNPM_STORE "/.local/share/pnpm/store"
