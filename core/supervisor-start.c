@@ -89,13 +89,15 @@ static gboolean await_parts(void *supervisor, GError **error)
 
 static gboolean set_up_guest(Supervisor *supervisor, GError **error)
 {
+    json_t *saved = supervisor->saved_machine;
+    if (!saved)
+        guest_port_request(supervisor->machine->port, "mount-disks", NULL, NULL, NULL);
     WireBuffer fields = {0};
     if (json_member_bool(supervisor->vm->record, "data_disk_grown"))
         wire_fields_add(&fields, "grow-data-to", "%" G_GUINT64_FORMAT,
                         supervisor->config.data_disk_size);
     FOR_EACH_PART (part, guest_setup)
         part->guest_setup(supervisor, &fields);
-    json_t *saved = supervisor->saved_machine;
     supervisor_inherit_commands(supervisor, json_object_get(saved, "commands"),
                                 (guint32)json_member_int(saved, "last_command"), &fields);
     supervisor_watch_machine(supervisor);

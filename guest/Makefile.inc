@@ -7,6 +7,7 @@ guest_vmctl_guest_SOURCES = \
 	guest/applets.c guest/applets.h \
 	guest/boot.c guest/boot.h \
 	guest/copy.c $(ARCHIVE_FILES) \
+	guest/disks.c guest/disks.h \
 	guest/file-access.c guest/file-access.h \
 	guest/identity.c guest/identity.h \
 	guest/init-system.c guest/init-system.h \

@@ -3,6 +3,7 @@
 #include "guest/spawn.h"
 #include "guest/support.h"
 
+#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,8 +19,6 @@ void rehearse_command(void)
 
 void rehearse_image_program(void)
 {
-    if (fork() == 0) {
-        execle("/bin/true", "true", NULL, (char *[]){"LANG=C.UTF-8", NULL});
-        _exit(0);
-    }
+    posix_spawn(NULL, "/bin/true", NULL, NULL, (char *[]){"true", NULL},
+                (char *[]){"LANG=C.UTF-8", NULL});
 }

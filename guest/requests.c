@@ -1,5 +1,6 @@
 #include "guest/requests.h"
 
+#include "guest/disks.h"
 #include "guest/reclaim.h"
 #include "guest/replug.h"
 #include "guest/runner.h"
@@ -18,16 +19,22 @@ static bool ping(WireFields fields)
 
 static bool flush(WireFields fields)
 {
-    setup_flush_disks();
+    disks_flush();
     return true;
 }
 
 static bool suspend(WireFields fields)
 {
-    setup_flush_disks();
+    disks_flush();
     if (!replug_pull())
         return false;
     runner_suspend();
+    return true;
+}
+
+static bool mount_disks(WireFields fields)
+{
+    disks_begin_mounting();
     return true;
 }
 
@@ -58,6 +65,7 @@ static const struct {
     {"suspend", suspend},
     {"wake", wake},
     {"give-back-memory", give_back_memory},
+    {"mount-disks", mount_disks},
     {"setup", setup_machine},
     {"mount-shares", share_mount_all},
     {"write-files", setup_files},

@@ -1,5 +1,6 @@
 #include "guest/runner.h"
 
+#include "guest/disks.h"
 #include "guest/git-watch.h"
 #include "guest/init-system.h"
 #include "guest/ports.h"
@@ -54,7 +55,8 @@ static bool stay_suspended(int port)
     struct pollfd host = {.fd = port, .events = POLLIN};
     while (poll(&host, 1, -1) < 0 || !(host.revents & POLLIN))
         usleep(1000);
-    return replug_push();
+    /* A template leaves that to its setup, so that the disks get a head start. */
+    return !disks_are_entered() || replug_push();
 }
 
 void runner_begin_shutdown(void)
@@ -127,7 +129,7 @@ static int run_timers(int signals)
     if (now < flush_time)
         return (int)(flush_time - now);
     flush_time = 0;
-    runner_in_background(setup_flush_disks);
+    runner_in_background(disks_flush);
     return -1;
 }
 

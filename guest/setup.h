@@ -9,8 +9,8 @@ void setup_clock(WireFields fields);
 /* Makes the random generator forget the state that clones share. */
 bool setup_reseed(const char *seed);
 
-/* Reseeds the random generator from the field "seed", mounts the disks and shares, and takes on
- * the VM's identity. */
+/* After disks_begin_mounting(). Reseeds the random generator from the field "seed", enters the
+ * disks, mounts the shares, and takes on the VM's identity. */
 bool setup_machine(WireFields fields);
 
 /* The same, less what a machine that was saved while in use already has. */
@@ -19,9 +19,6 @@ bool setup_woken_machine(WireFields fields);
 /* Writes each field "file", which is a path, a newline, and the content. A field
  * "user-file" is the same, but belongs to the user and is written only if it is missing. */
 bool setup_files(WireFields fields);
-
-/* Writes out what the disks' caches hold. */
-void setup_flush_disks(void);
 
 /* Kills what still runs, leaves the disks clean, and powers off. */
 void setup_power_off(void);

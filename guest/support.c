@@ -104,6 +104,9 @@ static bool make_parent(const char *path, uid_t uid, gid_t gid)
 
 bool guest_make_folders(const char *path, uid_t uid, gid_t gid)
 {
+    /* Quicker than a mkdir() that fails, which would go through the share's trap. */
+    if (access(path, F_OK) == 0)
+        return true;
     if (mkdir(path, 0755) == 0 ||
         (errno == ENOENT && make_parent(path, uid, gid) && mkdir(path, 0755) == 0))
         return uid == 0 || chown(path, uid, gid) == 0 || guest_fail("cannot hand over %s", path);
@@ -116,13 +119,15 @@ bool guest_update_file(const char *path, const char *content, mode_t mode)
     if (old && strcmp(old, content) == 0)
         return true;
 
-    scoped_memory char *temporary = guest_format("%s~", path);
+    /* A new file in memory has no reader and outlives no crash, so it is spared the rename. */
+    bool is_direct = !old && strncmp(path, "/run/", strlen("/run/")) == 0;
+    scoped_memory char *temporary = guest_format("%s%s", path, is_direct ? "" : "~");
     const int flags = O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC;
     scoped_fd fd = open(temporary, flags, mode);
     if (fd < 0 && errno == ENOENT && make_parent(path, 0, 0))
         fd = open(temporary, flags, mode);
     return (fd >= 0 && guest_write_all(fd, content, strlen(content)) &&
-            rename(temporary, path) == 0) ||
+            (is_direct || rename(temporary, path) == 0)) ||
            guest_fail("cannot write %s", path);
 }
 
