@@ -24,6 +24,15 @@ def wait_for(condition, timeout=60, pause=0.05):
     return value
 
 
+class Job(subprocess.Popen):
+    """Ends with a `with` block that fails, which would otherwise wait for it."""
+
+    def __exit__(self, failure, *rest):
+        if failure:
+            self.kill()
+        return super().__exit__(failure, *rest)
+
+
 class Folder:
     """A place where the user types commands."""
 
@@ -35,7 +44,7 @@ class Folder:
 
     def popen(self, *argv, env=None, cwd=".", **options):
         command = sealed.as_user(argv, self.path / cwd, self.online, self.ids)
-        return subprocess.Popen(command, env={**self.env, **(env or {})}, **options)
+        return Job(command, env={**self.env, **(env or {})}, **options)
 
     def run(self, *argv, check=True, input=None, text=True, timeout=180, env=None, cwd="."):
         """Runs a command on the host, as the user."""

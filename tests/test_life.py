@@ -243,6 +243,8 @@ def test_a_nearly_full_disk_pauses_the_vm_and_loses_nothing(home, project):
         with small.popen(VMCTL, "exec", "--", "sh", "-c", script, **pipes) as job:
             assert b"vmctl resume" in job.stderr.readline()
             assert state_of(small) == "paused"
+            # The write that did not fit may have left more than the reserve.
+            subprocess.run(["dd", "if=/dev/zero", f"of={folder}/ballast"], capture_output=True)
             assert "make room" in small.vmctl("resume", check=False).stderr
             subprocess.run(["mount", "-o", "remount,size=400m", folder], check=True)
             small.vmctl("resume")
