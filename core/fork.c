@@ -150,7 +150,7 @@ static gboolean inherit_files(const Vm *parent, const Vm *child, GError **error)
     for (gsize i = 0; i < G_N_ELEMENTS(inherited_files); i++)
         g_hash_table_add(paths, g_strdup(inherited_files[i]));
     return snapshot_files_copy(child, parent->state_dir, child->state_dir, NULL, paths, error) &&
-           snapshot_files_copy_private(child, parent->state_dir, child->state_dir, error);
+           snapshot_files_copy_private(child, parent->state_dir, child->state_dir, FALSE, error);
 }
 
 static gboolean hand_over_memory(const Vm *parent, const Vm *child, const char *saved,

@@ -6,6 +6,7 @@
 #include "core/vm-disks.h"
 #include "share/store.h"
 
+#include <errno.h>
 #include <unistd.h>
 
 static char *files_of(const Vm *vm, json_t *snapshot)
@@ -18,7 +19,7 @@ GHashTable *snapshot_files_list(const Vm *vm, const char *folder, gboolean with_
                                 GError **error)
 {
     g_autoptr(Settings) settings = vm_settings(vm, error);
-    g_autoptr(ShareRules) rules = settings ? share_policy_rules(settings, folder) : NULL;
+    g_autoptr(ShareRules) rules = settings ? share_policy_rules_with_links(settings, folder) : NULL;
     return rules ? tree_list(folder, rules, with_ignored, error) : NULL;
 }
 
@@ -46,17 +47,20 @@ static gboolean remove_private(const char *state_dir, GError **error)
 }
 
 gboolean snapshot_files_copy_private(const Vm *vm, const char *from_dir, const char *to_dir,
-                                     GError **error)
+                                     gboolean is_durable, GError **error)
 {
     g_autofree char *stores = g_build_filename(from_dir, STORE_FOLDER, NULL);
     g_auto(GStrv) shares = folder_list(stores);
     for (char **share = shares; *share; share++) {
         g_autofree char *from = store_path(from_dir, *share, STORE_PRIVATE);
         g_autofree char *to = store_path(to_dir, *share, STORE_PRIVATE);
-        g_autoptr(GHashTable) own = tree_list_copy(from, NULL);
-        if (own && g_hash_table_size(own) > 0 &&
-            !(folder_make(to, error) && snapshot_files_copy(vm, from, to, NULL, own, error) &&
-              folder_sync_tree(to, error)))
+        if (access(from, F_OK) < 0 && errno == ENOENT)
+            continue;
+        g_autoptr(GHashTable) own = tree_list_copy(from, error);
+        if (!own ||
+            (g_hash_table_size(own) > 0 &&
+             !(folder_make(to, error) && snapshot_files_copy(vm, from, to, NULL, own, error) &&
+               (!is_durable || folder_sync_tree(to, error)))))
             return FALSE;
     }
     return TRUE;
@@ -66,7 +70,7 @@ gboolean snapshot_files_restore_private(const Vm *vm, json_t *snapshot, GError *
 {
     g_autofree char *folder = saved_folder(vm, json_member_string(snapshot, "saved"));
     return remove_private(vm->state_dir, error) &&
-           snapshot_files_copy_private(vm, folder, vm->state_dir, error);
+           snapshot_files_copy_private(vm, folder, vm->state_dir, TRUE, error);
 }
 
 static char *newest_copy(const Vm *vm)
@@ -93,19 +97,23 @@ static gboolean copy_worktree(const Vm *vm, const char *worktree, json_t *snapsh
     if (arriving &&
         !(threatened && snapshot_files_copy(vm, worktree, copy, earlier, threatened, error)))
         return FALSE;
-    json_object_set_new(snapshot, "files", json_bytes(worktree));
-    return folder_sync_tree(copy, error);
+    return folder_sync_tree(copy, error) &&
+           json_object_set_new(snapshot, "files", json_bytes(worktree)) == 0;
 }
 
-gboolean snapshot_files_save(const Vm *vm, json_t *snapshot, json_t *incoming, GError **error)
+gboolean snapshot_files_save(const Vm *vm, json_t *snapshot, json_t *incoming, GError **passed_over,
+                             GError **error)
 {
     /* A throwaway's changes to the worktree are on its own disk. */
     g_autofree char *worktree = json_member_dup_bytes(vm->record, "folder");
     if (worktree && !vm_is_throwaway(vm) && access(worktree, F_OK) == 0 &&
-        !copy_worktree(vm, worktree, snapshot, incoming, error))
-        return FALSE;
+        !copy_worktree(vm, worktree, snapshot, incoming, passed_over ? passed_over : error)) {
+        g_autofree char *part = files_of(vm, snapshot);
+        if (!passed_over || !folder_remove_tree(part, error))
+            return FALSE;
+    }
     g_autofree char *folder = saved_folder(vm, json_member_string(snapshot, "saved"));
-    if (!snapshot_files_copy_private(vm, vm->state_dir, folder, error))
+    if (!snapshot_files_copy_private(vm, vm->state_dir, folder, TRUE, error))
         return FALSE;
     json_object_set_new(snapshot, "size", json_integer((json_int_t)path_disk_usage(folder)));
     return TRUE;

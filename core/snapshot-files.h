@@ -6,8 +6,10 @@
 #include "share/tree-copy.h"
 
 /* Adds "files" and "size" to @snapshot. Unless @incoming is NULL, the copy also holds whatever
- * restoring that snapshot's files would overwrite. */
-gboolean snapshot_files_save(const Vm *vm, json_t *snapshot, json_t *incoming, GError **error);
+ * restoring that snapshot's files would overwrite. Unless @passed_over is NULL, a worktree that
+ * cannot be copied is left out, and that says why. */
+gboolean snapshot_files_save(const Vm *vm, json_t *snapshot, json_t *incoming, GError **passed_over,
+                             GError **error);
 
 /* Makes the worktree as in @snapshot. Deletes only what @present, a snapshot just made, holds. */
 gboolean snapshot_files_restore(const Vm *vm, json_t *snapshot, json_t *present, GError **error);
@@ -16,7 +18,7 @@ gboolean snapshot_files_restore(const Vm *vm, json_t *snapshot, json_t *present,
  * folder. The first copies them between folders laid out like that one; the second needs the VM
  * stopped. */
 gboolean snapshot_files_copy_private(const Vm *vm, const char *from_dir, const char *to_dir,
-                                     GError **error);
+                                     gboolean is_durable, GError **error);
 gboolean snapshot_files_restore_private(const Vm *vm, json_t *snapshot, GError **error);
 
 /* What the guest sees in @folder, one of its shares; see tree_list(). */

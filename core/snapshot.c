@@ -107,24 +107,33 @@ static void audit(const Vm *vm, const char *action, const char *name)
         vm_call(vm, "audit-snapshot", json_pack("{ss ss}", "action", action, "name", name), NULL));
 }
 
-/* @incoming is NULL, or a snapshot whose files are about to be written over the worktree's.
- * Unless @is_captured is NULL, it tells whether the guest did its part. */
-static gboolean save(Vm *vm, const char *name, SnapshotFlags flags, json_t *incoming,
-                     gboolean *is_captured, GError **error)
+/* Of the save that a restore begins with. */
+typedef struct {
+    json_t *incoming;     /* NULL, or a snapshot whose files are about to be written */
+    gboolean is_captured; /* whether the guest did its part */
+    GError *files_failure;
+} Safety;
+
+/* @safety may be NULL. */
+static gboolean save(Vm *vm, const char *name, SnapshotFlags flags, Safety *safety, GError **error)
 {
     g_autofree char *saved = saved_new_name();
     auto_fd hold = layers_hold(error);
     json_auto_t *snapshot =
         hold >= 0 ? snapshot_capture(vm, flags & SNAPSHOT_DISK_ONLY ? NULL : saved, TRUE, error)
                   : NULL;
-    if (is_captured)
-        *is_captured = snapshot != NULL;
+    if (safety)
+        safety->is_captured = snapshot != NULL;
     if (!snapshot)
         return FALSE;
     json_object_update_new(snapshot,
                            json_pack("{sI ss}", "created", (json_int_t)time(NULL), "saved", saved));
     json_auto_t *added = json_pack("{sO}", name, snapshot);
-    gboolean is_saved = snapshot_files_save(vm, snapshot, incoming, error) &&
+    /* Files that a restore leaves alone must not stand in its way: the guest decides their modes.
+     */
+    json_t *incoming = safety ? safety->incoming : NULL;
+    GError **passed_over = safety && !incoming ? &safety->files_failure : NULL;
+    gboolean is_saved = snapshot_files_save(vm, snapshot, incoming, passed_over, error) &&
                         vm_edit(vm, add_snapshots, added, error);
     saved_collect(vm);
     return is_saved;
@@ -147,7 +156,7 @@ json_t *snapshot_save(Vm *vm, const char *name, SnapshotFlags flags, User *user,
     g_autofree char *chosen = name ? g_strdup(name) : next_name(vm, "");
     if (lock < 0 || !check_new_name(vm, chosen, error))
         return NULL;
-    if (!save(vm, chosen, flags, NULL, NULL, error)) {
+    if (!save(vm, chosen, flags, NULL, error)) {
         g_prefix_error(error, "no snapshot of '%s' was saved: ", vm_name(vm));
         return NULL;
     }
@@ -183,23 +192,21 @@ static char *find(const Vm *vm, const char *wanted, GError **error)
 }
 
 /* A guest that is stuck cannot help with a save, and is the one that most needs restoring. */
-static gboolean save_and_halt(Vm *vm, const char *name, json_t *incoming, User *user,
-                              GError **error)
+static gboolean save_and_halt(Vm *vm, const char *name, Safety *safety, User *user, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     json_auto_t *status = vm_status(vm);
-    gboolean is_captured;
     if (!vm_check_room(vm, (guint64)json_member_int(status, "memory_used"), error))
         return FALSE;
-    if (save(vm, name, SNAPSHOT_WHOLE, incoming, &is_captured, &failure))
+    if (save(vm, name, SNAPSHOT_WHOLE, safety, &failure))
         return vm_halt(vm, error);
-    if (is_captured || !vm_is_alive(vm)) {
+    if (safety->is_captured || !vm_is_alive(vm)) {
         g_propagate_error(error, g_steal_pointer(&failure));
         return FALSE;
     }
     user_notice(user, "only the disks of the present state are kept: %s", failure->message);
     return vm_halt(vm, error) && vm_reload(vm, error) &&
-           save(vm, name, SNAPSHOT_DISK_ONLY, incoming, NULL, error);
+           save(vm, name, SNAPSHOT_DISK_ONLY, safety, error);
 }
 
 static gboolean set_disks_back(json_t *record, void *snapshot, GError **error)
@@ -224,11 +231,17 @@ gboolean snapshot_restore(Vm *vm, const char *name, gboolean with_files, Link **
                          "the snapshot '%s' holds no files; leave out --files", found);
 
     g_autofree char *safety = next_name(vm, SAFETY_PREFIX);
-    if (!save_and_halt(vm, safety, with_files ? snapshot : NULL, user, error)) {
+    Safety how = {with_files ? snapshot : NULL, FALSE, NULL};
+    gboolean is_safe = save_and_halt(vm, safety, &how, user, error);
+    g_autoptr(GError) files_failure = how.files_failure;
+    if (!is_safe) {
         g_prefix_error(error, "nothing was restored, since the present state could not be saved: ");
         return FALSE;
     }
     user_notice(user, "the state that this replaces is the snapshot '%s'", safety);
+    if (files_failure)
+        user_notice(user, "it lacks the worktree's files, which stay as they are: %s",
+                    files_failure->message);
     if (tether)
         g_clear_pointer(tether, link_free);
     const char *memory =

@@ -38,6 +38,11 @@ int beneath_open_parent(int top, const char *path, mode_t make_mode)
     return folder;
 }
 
+gboolean beneath_means_gone(int failure)
+{
+    return failure == ENOENT || failure == ENOTDIR || failure == ELOOP;
+}
+
 const char *beneath_name(const char *path)
 {
     const char *slash = strrchr(path, '/');

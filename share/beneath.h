@@ -13,6 +13,9 @@ int beneath_open(int top, const char *path, int flags, mode_t mode);
  * are made with that mode. */
 int beneath_open_parent(int top, const char *path, mode_t make_mode);
 
+/* Whether that errno, from one of these, says that the path leads to nothing. */
+gboolean beneath_means_gone(int failure);
+
 /* The last component of @path, borrowed. */
 const char *beneath_name(const char *path);
 

@@ -41,7 +41,7 @@ static gboolean walk(int top, const char *start, const ShareRules *rules, GHashT
     while (folders->len > 0) {
         g_autofree char *folder = g_ptr_array_steal_index(folders, folders->len - 1);
         g_autoptr(DIR) listing = beneath_open_listing(top, folder);
-        if (!listing && errno != ENOENT && errno != ENOTDIR && errno != ELOOP)
+        if (!listing && !beneath_means_gone(errno))
             return error_errno(error, "cannot list %s", folder);
         for (struct dirent *entry; listing && (entry = beneath_next_entry(listing));) {
             g_autofree char *path = g_build_filename(folder, entry->d_name, NULL);
@@ -197,7 +197,10 @@ gboolean tree_copy(const TreeCopy *copy, GHashTable *paths, GError **error)
     guint64 unchecked = 0;
     for (guint i = 0; to >= 0 && i < count; i++) {
         struct stat status;
-        if (!stat_beneath(from, sorted[i], &status) || has_same(&tops, to, sorted[i], &status) ||
+        gboolean is_there = stat_beneath(from, sorted[i], &status);
+        if (!is_there && !beneath_means_gone(errno))
+            return error_errno(error, "cannot read %s in %s", sorted[i], copy->from);
+        if (!is_there || has_same(&tops, to, sorted[i], &status) ||
             !(S_ISREG(status.st_mode) || S_ISLNK(status.st_mode) || S_ISDIR(status.st_mode)))
             continue;
         unchecked += (guint64)status.st_size;

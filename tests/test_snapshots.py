@@ -102,9 +102,18 @@ def test_a_restore_undoes_a_disguised_edit_and_the_guests_own_env(counting):
 def test_a_restore_that_cannot_save_the_present_leaves_the_vm_running(counting):
     counting.vmctl("snapshot", "save", "--disk-only")
     counting.write("unreadable", "x").chmod(0)
-    result = counting.vmctl("snapshot", "restore", check=False)
+    result = counting.vmctl("snapshot", "restore", "--files", check=False)
     assert "nothing was restored" in result.stderr and "unreadable" in result.stderr
     assert count(counting) == 2
+
+
+def test_modes_that_the_guest_sets_neither_block_a_restore_nor_lose_a_file(counting):
+    counting.guest("mkdir .env.d; echo own >.env.d/key; chmod 0 .env.d/key .env.d")
+    counting.vmctl("snapshot", "save", "locked")
+    counting.guest("chmod 700 .env.d; rm -rf .env.d; echo x >unreadable; chmod 0 unreadable")
+    assert "lacks the worktree's files" in counting.vmctl("snapshot", "restore").stderr
+    assert counting.guest("cat .env.d/key; ls unreadable").stdout == "own\nunreadable\n"
+    assert [saved["has_files"] for saved in counting.json("snapshot", "ls")] == [True, False]
 
 
 def test_the_clock_is_right_after_a_pause_a_freeze_and_a_restore(counting):

@@ -18,16 +18,11 @@ int place_refresh(Place *place)
     return failure;
 }
 
-static gboolean means_gone(int failure)
-{
-    return failure == ENOENT || failure == ENOTDIR || failure == ELOOP;
-}
-
 static int open_host_folder(Place *place)
 {
     place->folder = beneath_open_parent(place->export->host_fd, place->path, 0);
     if (place->folder < 0)
-        return means_gone(errno) ? ESTALE : errno;
+        return beneath_means_gone(errno) ? ESTALE : errno;
     struct statx status;
     if (place->parent &&
         (status_read(place->folder, "", &status) != 0 || !node_is(place->parent, &status)))
@@ -47,7 +42,7 @@ static int resolve(Place *place, Export *export, Node *parent)
         failure = open_host_folder(place);
     } else {
         place->folder = beneath_open_parent(export->private_fd, place->path, 0);
-        if (place->folder < 0 && !means_gone(errno))
+        if (place->folder < 0 && !beneath_means_gone(errno))
             failure = errno;
     }
     if (!failure)
@@ -87,7 +82,7 @@ int place_open(const Place *place, int flags)
         return -1;
     }
     auto_fd fd = beneath_open(place->folder, place->name, flags | O_NONBLOCK | O_NOCTTY, 0);
-    if (fd < 0 && !means_gone(errno))
+    if (fd < 0 && !beneath_means_gone(errno))
         return -1;
     struct statx opened;
     if (fd < 0 || status_read(fd, "", &opened) != 0 || opened.stx_ino != place->status.stx_ino ||

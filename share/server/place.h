@@ -33,6 +33,13 @@ static inline gboolean place_is_private(const Place *place)
     return share_path_is_private(place->class);
 }
 
+/* The mode that an entry gets at @place when the guest asks for @mode, type included. Snapshots
+ * must be able to read, and restores to delete, all that is private. */
+static inline mode_t place_mode(const Place *place, mode_t mode)
+{
+    return place_is_private(place) ? mode | (S_ISDIR(mode) ? S_IRWXU : S_IRUSR) : mode;
+}
+
 /* Succeeds whether or not something has that name. */
 int place_of_name(Place *place, Node *parent, const char *name);
 
