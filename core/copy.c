@@ -186,7 +186,7 @@ static Copy *outbound_copy_new(const Vm *vm, const char *folder, const char *gue
         return NULL;
     copy->is_outbound = TRUE;
     g_autofree char *share = share_around(copy, copy->host_path);
-    copy->rules = share_policy_rules(settings, share);
+    copy->rules = share_policy_rules_with_links(settings, share);
     g_autofree char *home = realpath(g_get_home_dir(), NULL);
     copy->home_dotfiles = g_strconcat(home ? home : g_get_home_dir(), "/.", NULL);
     copy->job.distrust = true;

@@ -4,18 +4,18 @@
 #include "common/text.h"
 #include "core/shareable.h"
 #include "share/link-targets.h"
+#include "share/tree-survey.h"
 
 #define NAME_DIGITS 12
 
 static const struct {
     const char *setting;
     ShareRuleKind kind;
-    gboolean follows_links;
 } pattern_settings[] = {
-    {"share.protect", SHARE_RULE_PROTECT, TRUE},
-    {"share.unprotect", SHARE_RULE_UNPROTECT, FALSE},
-    {"share.hide", SHARE_RULE_HIDE, TRUE},
-    {"share.guest-only", SHARE_RULE_GUEST_ONLY, FALSE},
+    {"share.protect", SHARE_RULE_PROTECT},
+    {"share.unprotect", SHARE_RULE_UNPROTECT},
+    {"share.hide", SHARE_RULE_HIDE},
+    {"share.guest-only", SHARE_RULE_GUEST_ONLY},
 };
 
 char *share_policy_name(const char *guest_path)
@@ -23,35 +23,28 @@ char *share_policy_name(const char *guest_path)
     return text_short_hash(guest_path, NAME_DIGITS);
 }
 
-/* Searching the whole tree would make starts slow, so only the top is looked at. Deeper links are
- * found in git's index (share/git-guard.c). */
-static void follow_links(ShareRules *rules, ShareRuleKind kind, const char *top,
-                         const char *pattern)
-{
-    g_autofree char *path = g_build_filename(top, pattern, NULL);
-    share_rules_add_link_targets(rules, kind, top, path);
-    g_auto(GStrv) names = folder_list(path);
-    for (GStrv name = names; *name; name++) {
-        g_autofree char *entry = g_build_filename(path, *name, NULL);
-        if (g_file_test(entry, G_FILE_TEST_IS_SYMLINK))
-            share_rules_add_link_targets(rules, kind, top, entry);
-    }
-}
-
 ShareRules *share_policy_rules(const Settings *settings, const char *host_path)
 {
     ShareRules *rules = share_rules_new();
     for (gsize i = 0; i < G_N_ELEMENTS(pattern_settings); i++) {
         g_auto(GStrv) patterns = settings_list(settings, pattern_settings[i].setting);
-        for (GStrv pattern = patterns; *pattern; pattern++) {
+        for (GStrv pattern = patterns; *pattern; pattern++)
             share_rules_add(rules, pattern_settings[i].kind, *pattern, NULL);
-            if (host_path && pattern_settings[i].follows_links)
-                follow_links(rules, pattern_settings[i].kind, host_path, *pattern);
-        }
     }
     g_auto(GStrv) on_path = host_path ? shareable_path_folders() : NULL;
     for (GStrv folder = on_path; folder && *folder; folder++)
         share_rules_add_within(rules, SHARE_RULE_PROTECT, host_path, *folder);
+    return rules;
+}
+
+ShareRules *share_policy_rules_with_links(const Settings *settings, const char *host_path)
+{
+    ShareRules *rules = share_policy_rules(settings, host_path);
+    if (!host_path)
+        return rules;
+    g_auto(TreeSurvey) survey = tree_survey(host_path, rules);
+    g_autoptr(ShareRules) targets = share_rules_of_link_targets(rules, host_path, survey.links);
+    share_rules_add_all(rules, targets);
     return rules;
 }
 
@@ -73,6 +66,10 @@ static char *explain_reason(const char *reason, const char *path, const Settings
         return g_strdup_printf("the host may run it unasked; to allow it: %s", command);
     if (g_str_equal(reason, "git"))
         return g_strdup_printf("the host's git would obey it; work outside the share, or: %s",
+                               command);
+    if (g_str_equal(reason, "hard-link"))
+        return g_strdup_printf("it has another name on the host, which would change too; replace "
+                               "the file with a copy, or: %s",
                                command);
     if (g_str_equal(reason, "hidden"))
         return g_strdup("it is hidden; move it on the host, or take it out of share.hide");

@@ -5,6 +5,7 @@ libvmctl_a_SOURCES += \
 	share/link-targets.c share/link-targets.h \
 	share/rules.c share/rules.h \
 	share/store.c share/store.h \
+	share/tree-survey.c share/tree-survey.h \
 	share/undo.c share/undo.h
 
 # All of the server but its process, so that the unit tests can send it requests.

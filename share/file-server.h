@@ -18,7 +18,7 @@ typedef struct {
 
 /* Called from the main loop. @event is borrowed, and its "event" member is one of:
  *   refused       share, path (json_bytes), action, reason: "protected", "git", "hidden",
- *                 "undo-budget", "disk" or "special"
+ *                 "hard-link", "undo-budget", "disk" or "special"
  *   needs-replay  the host changed something, and file_server_attach_replay() is due
  *   synced        id: every file_server_sync() up to this one is complete
  *   failed        message: a share could not be set up

@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "share/git-run.h"
 #include "share/link-targets.h"
+#include "share/tree-survey.h"
 
 #include <stdint.h>
 #include <stdlib.h>
@@ -100,14 +101,15 @@ static void protect_hooks(const GitLayout *layout, const GitTree *tree, const ch
     }
 }
 
-static gboolean guard_config(const GitLayout *layout, const GitMirror *mirror, GitTree *tree,
-                             GError **error)
+static void add_git_file(const GitMirror *mirror, const GitTree *tree)
 {
-    if (mirror->guest_folder) {
-        g_autofree char *folder = g_canonicalize_filename(tree->name, mirror->guest_folder);
-        g_autofree char *link = g_strconcat("gitdir: ", folder, "\n", NULL);
-        share_rules_add(tree->share->extra, SHARE_RULE_GIT_FILE, tree->prefix, link);
-    }
+    g_autofree char *folder = g_canonicalize_filename(tree->name, mirror->guest_folder);
+    g_autofree char *link = g_strconcat("gitdir: ", folder, "\n", NULL);
+    share_rules_add(tree->share->extra, SHARE_RULE_GIT_FILE, tree->prefix, link);
+}
+
+static gboolean guard_config(const GitLayout *layout, GitTree *tree, GError **error)
+{
     /* "git init --separate-git-dir" can put it in the tree under any name. */
     cover(layout, SHARE_RULE_HIDE, tree->repo->common_dir);
 
@@ -134,6 +136,41 @@ static gboolean guard_config(const GitLayout *layout, const GitMirror *mirror, G
     return TRUE;
 }
 
+static gboolean is_among(const GPtrArray *trees, const char *worktree)
+{
+    for (guint i = 0; i < trees->len; i++) {
+        if (g_str_equal(((GitTree *)trees->pdata[i])->repo->worktree, worktree))
+            return TRUE;
+    }
+    return FALSE;
+}
+
+/* The guest gets no mirror of these, but the host's git obeys them like any other. One whose config
+ * git cannot read runs nothing. */
+static void guard_nested(const GitLayout *layout, GitShare *share, const GPtrArray *folders,
+                         const GPtrArray *mirrored)
+{
+    for (guint i = 0; i < folders->len; i++) {
+        g_autofree char *path = g_build_filename(share->host_path, folders->pdata[i], NULL);
+        g_autoptr(GitRepo) repo = is_among(mirrored, path) ? NULL : git_repo_open(path, NULL);
+        GitTree tree = {.repo = repo, .share = share};
+        if (repo && guard_config(layout, &tree, NULL))
+            g_string_free(tree.config, TRUE);
+    }
+}
+
+static void guard_whole_share(const GitLayout *layout, GitShare *share, const GPtrArray *mirrored)
+{
+    g_auto(TreeSurvey) survey = tree_survey(share->host_path, share->rules);
+    guard_nested(layout, share, survey.repositories, mirrored);
+    g_autoptr(ShareRules) so_far = share_rules_new();
+    share_rules_add_all(so_far, share->rules);
+    share_rules_add_all(so_far, share->extra);
+    g_autoptr(ShareRules) targets =
+        share_rules_of_link_targets(so_far, share->host_path, survey.links);
+    share_rules_add_all(share->extra, targets);
+}
+
 static char *index_identity(const GitTree *tree)
 {
     g_autofree char *path = g_build_filename(tree->repo->git_dir, "index", NULL);
@@ -144,53 +181,23 @@ static char *index_identity(const GitTree *tree)
                            (intmax_t)status.st_size);
 }
 
-/* An entry of "ls-files --stage" is the mode, the ID, the stage, a tab and the name. */
-static char *path_of_entry(const GitTree *tree, const char *entry)
-{
-    return git_tree_share_path(tree, strchr(entry, '\t') + 1);
-}
-
-static ShareRules *follow_tracked_links(const GitTree *tree, const GString *listed)
-{
-    static const ShareRuleKind kinds[] = {SHARE_RULE_PROTECT, SHARE_RULE_HIDE};
-    const GitShare *share = tree->share;
-    ShareRules *targets = share_rules_new();
-    gsize offset = 0;
-    for (const char *entry; (entry = git_next_field(listed, &offset));) {
-        if (g_ascii_strtoull(entry, NULL, 8) != GIT_MODE_LINK)
-            continue;
-        g_autofree char *path = path_of_entry(tree, entry);
-        g_autofree char *link = g_build_filename(share->host_path, path, NULL);
-        for (gsize i = 0; i < G_N_ELEMENTS(kinds); i++) {
-            if (share_rules_match(share->rules, kinds[i], path) &&
-                !share_rules_match(share->rules, SHARE_RULE_UNPROTECT, path))
-                share_rules_add_link_targets(targets, kinds[i], share->host_path, link);
-        }
-    }
-    return targets;
-}
-
 static gboolean update_tracked(const GitTree *tree, json_t *cache, GError **error)
 {
     g_autofree char *identity = index_identity(tree);
     if (g_strcmp0(identity, json_member_string(cache, "index")) == 0)
         return TRUE;
-    g_autoptr(GString) listed =
-        git_run(tree->repo, GIT_ARGS("ls-files", "--stage", "-z"), NULL, error);
+    g_autoptr(GString) listed = git_run(tree->repo, GIT_ARGS("ls-files", "-z"), NULL, error);
     if (!listed)
         return FALSE;
-    g_autoptr(ShareRules) targets = follow_tracked_links(tree, listed);
     json_t *tracked = json_array();
     gsize offset = 0;
     for (const char *entry; (entry = git_next_field(listed, &offset));) {
-        g_autofree char *path = path_of_entry(tree, entry);
+        g_autofree char *path = git_tree_share_path(tree, entry);
         SharePathClass class = share_rules_classify(tree->share->rules, path);
-        if (class == SHARE_PATH_HIDDEN || class == SHARE_PATH_GUEST_ONLY ||
-            share_rules_match(targets, SHARE_RULE_HIDE, path))
+        if (class == SHARE_PATH_HIDDEN || class == SHARE_PATH_GUEST_ONLY)
             json_array_append_new(tracked, json_bytes(path));
     }
     json_object_set_new(cache, "tracked", tracked);
-    json_object_set_new(cache, "link_targets", share_rules_to_json(targets));
     json_object_set_new(cache, "index", json_string(identity));
     return TRUE;
 }
@@ -236,8 +243,6 @@ static void update_versions(const GitTree *tree, json_t *cache)
 
 static void add_cached_rules(const json_t *cache, ShareRules *rules)
 {
-    g_autoptr(ShareRules) targets = share_rules_from_json(json_object_get(cache, "link_targets"));
-    share_rules_add_all(rules, targets);
     g_auto(GStrv) tracked = json_dup_bytes_array(json_object_get(cache, "tracked"));
     for (char **path = tracked; path && *path; path++)
         share_rules_add(rules, SHARE_RULE_TRACKED, *path, NULL);
@@ -298,12 +303,16 @@ gboolean git_guard_apply(GitLayout *layout, const char *state_folder, GError **e
             GitTree *tree = mirror->trees->pdata[k];
             if (!tree->share)
                 continue;
-            if (!guard_config(layout, mirror, tree, error))
+            if (mirror->guest_folder)
+                add_git_file(mirror, tree);
+            if (!guard_config(layout, tree, error))
                 return FALSE;
             g_ptr_array_add(shared, tree);
         }
     }
-    /* The config's rules decide which paths are worth looking for. */
+    for (guint i = 0; i < layout->shares->len; i++)
+        guard_whole_share(layout, layout->shares->pdata[i], shared);
+    /* The rules so far decide which paths are worth looking for. */
     adopt_extra_rules(layout);
     for (guint i = 0; i < shared->len; i++) {
         const GitTree *tree = shared->pdata[i];

@@ -5,11 +5,12 @@
 
 /* Fills in each share's extra rules, and adds them to its rules:
  *  - a .git file in each worktree, which leads to the guest's mirror;
- *  - protection for the files that the host's git runs or reads as config;
- *  - the targets of tracked links at protected and hidden paths;
+ *  - protection for the files that the host's git runs or reads as config, in nested
+ *    repositories too;
+ *  - the targets of links at protected and hidden paths;
  *  - the tracked files, which no pattern hides;
  *  - the versions of protected files that the host's own history has, which a guest may check out.
- * The last three are slow to find, so they are kept in @state_folder and brought up to date. If
+ * The last two are slow to find, so they are kept in @state_folder and brought up to date. If
  * that is NULL the guest cannot write to the host, and no versions are looked for. */
 gboolean git_guard_apply(GitLayout *layout, const char *state_folder, GError **error);
 

@@ -29,14 +29,59 @@ static char *follow_one_link(const char *top, const char *path)
     return NULL;
 }
 
-void share_rules_add_link_targets(ShareRules *rules, ShareRuleKind kind, const char *top,
-                                  const char *start)
+typedef struct {
+    const char *top;
+    ShareRules *known; /* the given rules and those found */
+    ShareRules *found;
+    GHashTable *seen;
+} Search;
+
+/* @rest is the part of a pattern that lies beneath @link. */
+static void add_targets(Search *search, ShareRuleKind kind, const char *link, const char *rest)
 {
-    g_autofree char *path = g_strdup(start);
-    for (int hop = 0; hop < LINK_HOPS && path && path_is_within(path, top); hop++) {
-        g_autofree char *link = path;
-        path = follow_one_link(top, link);
-        if (path)
-            share_rules_add_within(rules, kind, top, path);
+    const char *top = search->top;
+    g_autofree char *path = g_build_filename(top, link, NULL);
+    for (int hop = 0; hop < LINK_HOPS; hop++) {
+        g_autofree char *earlier = path;
+        path = follow_one_link(top, earlier);
+        if (!path || !path_is_within(path, top) || (!*rest && g_str_equal(path, top)))
+            return;
+        g_autofree char *literal = share_rules_literal(path + strlen(top));
+        g_autofree char *pattern = g_build_filename(literal, rest, NULL);
+        if (g_hash_table_add(search->seen, g_strdup_printf("%d%s", kind, pattern))) {
+            share_rules_add(search->known, kind, pattern, NULL);
+            share_rules_add(search->found, kind, pattern, NULL);
+        }
     }
+}
+
+static void follow(Search *search, const char *link)
+{
+    static const ShareRuleKind kinds[] = {SHARE_RULE_PROTECT, SHARE_RULE_HIDE};
+    for (gsize i = 0; i < G_N_ELEMENTS(kinds); i++) {
+        g_auto(GStrv) rests = share_rules_beneath(search->known, kinds[i], link);
+        if (kinds[i] == SHARE_RULE_PROTECT && *rests &&
+            share_rules_match(search->known, SHARE_RULE_UNPROTECT, link))
+            continue;
+        for (GStrv rest = rests; *rest; rest++)
+            add_targets(search, kinds[i], link, *rest);
+    }
+}
+
+ShareRules *share_rules_of_link_targets(const ShareRules *rules, const char *top,
+                                        const GPtrArray *links)
+{
+    g_autoptr(ShareRules) known = share_rules_new();
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    share_rules_add_all(known, rules);
+    Search search = {top, known, share_rules_new(), seen};
+    /* A folder that is a target may hold links of its own. */
+    for (int round = 0; round < LINK_HOPS; round++) {
+        guint before = g_hash_table_size(seen);
+        for (guint i = 0; i < links->len; i++)
+            follow(&search, links->pdata[i]);
+        if (g_hash_table_size(seen) == before)
+            break;
+    }
+    return search.found;
 }

@@ -276,6 +276,26 @@ gboolean share_rules_lead_to(const ShareRules *rules, ShareRuleKind kind, const 
     return any_matches(rules->patterns[kind], parts, MATCH_BEGINNING);
 }
 
+GStrv share_rules_beneath(const ShareRules *rules, ShareRuleKind kind, const char *path)
+{
+    g_autoptr(GStrvBuilder) rests = g_strv_builder_new();
+    g_auto(GStrv) parts = split_folded(path);
+    const GArray *patterns = rules->patterns[kind];
+    gboolean is_covered = any_matches(patterns, parts, MATCH_WHOLE);
+    if (is_covered)
+        g_strv_builder_add(rests, "");
+    for (guint i = 0; !is_covered && i < patterns->len; i++) {
+        const Pattern *pattern = &g_array_index(patterns, Pattern, i);
+        for (GStrv start = parts; *start && (start == parts || !pattern->is_anchored); start++) {
+            if (!matches_at(pattern->parts, start, MATCH_BEGINNING))
+                continue;
+            g_autofree char *rest = g_strjoinv("/", pattern->parts + g_strv_length(start));
+            g_strv_builder_add(rests, rest);
+        }
+    }
+    return g_strv_builder_end(rests);
+}
+
 const GPtrArray *share_rules_approved(const ShareRules *rules, const char *path)
 {
     return g_hash_table_lookup(rules->approved, path);

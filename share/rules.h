@@ -64,6 +64,10 @@ gboolean share_rules_match(const ShareRules *rules, ShareRuleKind kind, const ch
  * SHARE_RULE_APPROVED, is a folder above an approved file. */
 gboolean share_rules_lead_to(const ShareRules *rules, ShareRuleKind kind, const char *path);
 
+/* What patterns of @kind cover beneath @path, as patterns relative to it; "" if one covers all of
+ * it. The caller owns them. */
+GStrv share_rules_beneath(const ShareRules *rules, ShareRuleKind kind, const char *path);
+
 /* The blob IDs approved for @path, borrowed; NULL if there are none. */
 const GPtrArray *share_rules_approved(const ShareRules *rules, const char *path);
 

@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -199,14 +200,42 @@ def test_undo_brings_back_what_git_clean_took(home):
     assert snapshot(project.path) == original
 
 
-def test_tracked_links_guard_their_targets_at_any_depth(home):
-    project = home.project(files={"tools/env.sh": "safe\n", "tools/other.sh": "", "app/a": ""})
+def test_second_names_for_guarded_files(home):
+    names = "tools/env.sh tools/other.sh app/a kit/settings.json kit/notes editor/keep task.json"
+    nested = "lib/checks/pre-commit lib/source.c rc twin"
+    project = home.project(files=dict.fromkeys(f"{names} {nested}".split(), "safe\n"))
     project.write("config/dev.conf", "KEY=private\n")
     project.write("config/open.conf", "open\n")
-    links = "ln -s ../tools/env.sh app/.envrc && ln -s ../config/dev.conf app/.env"
-    project.run("sh", "-c", f"{links} && git add app && git commit -qm Links")
-    script = "echo x >>tools/env.sh; echo x >>tools/other.sh; cat config/*.conf app/.env"
-    assert project.guest(script, root=True, check=False).stdout == "open\n"
-    assert (project.path / "tools/env.sh").read_text() == "safe\n"
-    assert (project.path / "tools/other.sh").read_text() == "x\n"
-    project.vmctl("rm", "--force")
+    setup = """
+        ln -s ../tools/env.sh app/.envrc; git add app; git commit -qm Link
+        ln -s ../config/dev.conf app/.env; ln -s ../kit app/.claude
+        ln -s ../editor app/.vscode; ln -s ../task.json editor/tasks.json
+        git init -q lib; git -C lib config core.hooksPath checks
+        ln rc .exrc; ln twin ../outside
+    """
+    project.run("sh", "-ec", setup)
+    before = snapshot(project.path)
+    guarded = (
+        "tools/env.sh kit/settings.json task.json lib/checks/pre-commit lib/checks/new rc twin"
+    )
+    attempts = [f"echo x >>{name}" for name in guarded.split()]
+    attempts += ["cat config/dev.conf", "chmod +x rc", "chmod 0 lib", "chmod 600 app"]
+    attempts += ["ln twin third || exit 0; echo x >>third; status=$?; rm third; exit $status"]
+    assert succeeding(project, attempts) == []
+    assert snapshot(project.path) == before
+    assert "another name" in project.guest("echo x >>twin; sleep 0.1").stderr
+
+    controls = [f"echo x >>{name}" for name in ("tools/other.sh", "kit/notes", "lib/source.c")]
+    controls += [
+        "grep -q open config/open.conf",
+        "sed -i s/safe/edited/ twin",
+        "ln app/a b; ln b c; mv c d; echo x >>b; rm d; echo x >>app/a",
+        "mkdir -p free/inner; chmod 0 free && chmod 755 free",
+    ]
+    assert succeeding(project, controls) == controls
+    assert (home.path / "outside").read_text() == "safe\n"
+
+    copy = Path(project.json("fork", "second")["folder"])
+    assert [path.name for path in (copy / "config").iterdir()] == ["open.conf"]
+    for name in "second", project.json("status")["id"]:
+        home.vmctl("--vm", name, "rm", "--force")

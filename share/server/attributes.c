@@ -206,6 +206,8 @@ static int set_mode(mode_t mode, const Place *place, int fd)
     mode &= S_ISDIR(type) ? ACCESSPERMS | S_ISVTX | (type & S_ISGID) : ACCESSPERMS;
     if (S_ISLNK(type))
         return EOPNOTSUPP;
+    if (fd < 0)
+        mode = place_mode(place, (type & S_IFMT) | mode) & ~S_IFMT;
     /* The top's mode decides who on the host can enter the share, or replace its .git. Archivers
      * set it in passing, so this is no error. */
     if (!*place->path && fd < 0)
@@ -244,7 +246,8 @@ static int set_mode_and_times(Request *request, const struct fuse_setattr_in *wa
     Handle *handle;
     int failure = attributes_find(node, &place, &handle);
     if (!failure && !handle)
-        failure = guard_change(&place, "change");
+        failure = wanted->valid & FATTR_MODE ? guard_mode(&place, wanted->mode)
+                                             : guard_change(&place, "change");
     if (failure)
         return failure;
     /* The guard cannot judge a file that has a name which is not known. */

@@ -19,7 +19,7 @@ static gboolean has_handles_left(const Tree *tree)
 
 Handle *content_open(Node *node, const Place *place, int access)
 {
-    errno = access == O_RDONLY ? 0 : guard_change(place, "change");
+    errno = access == O_RDONLY ? 0 : guard_change_in_place(place);
     if (!errno && !S_ISREG(place->status.stx_mode))
         errno = EINVAL;
     if (!errno && !has_handles_left(node->export->tree))
@@ -64,7 +64,7 @@ static int begin_change(Request *request, Handle *handle, Extent extent, gboolea
     if (nameless && place.status.stx_nlink > 0 && !node->was_unlinked_by_guest)
         return ESTALE;
     if (!nameless)
-        failure = guard_change(&place, "change");
+        failure = guard_change_in_place(&place);
     if (!failure && extent.growth > 0)
         failure = guard_space(node->export, nameless ? "" : place.path, handle->fd, extent.growth);
     if (failure || nameless)
@@ -178,8 +178,9 @@ int op_create(Request *request)
         failure = names_allow_create(request, &place, S_IFREG);
 
     int access = access_of(arguments->flags);
-    auto_fd fd =
-        failure ? -1 : beneath_open(place.folder, place.name, access | O_CREAT | O_EXCL, mode);
+    auto_fd fd = failure ? -1
+                         : beneath_open(place.folder, place.name, access | O_CREAT | O_EXCL,
+                                        place_mode(&place, mode));
     if (!failure && fd < 0)
         failure = errno;
     /* The host has just made the file; the guest must look it up and open that. */

@@ -1,6 +1,7 @@
 #include "share/server/guard.h"
 
 #include "share/beneath.h"
+#include "share/server/keeper.h"
 #include "share/server/staging.h"
 
 #include <errno.h>
@@ -80,6 +81,16 @@ int guard_change(const Place *place, const char *action)
     return failure;
 }
 
+/* Another name may be a protected one, or lie outside the share. */
+int guard_change_in_place(const Place *place)
+{
+    int failure = guard_change(place, "change");
+    if (!failure && !place_is_private(place) &&
+        !keeper_knows_all_names(place->export->keeper, &place->status) && !is_unprotected(place))
+        return refuse(place, "change", "hard-link");
+    return failure;
+}
+
 /* Whether the guest needs this protected folder to reach a file that it may write. */
 static gboolean is_needed_folder(const Place *place, mode_t type)
 {
@@ -133,6 +144,7 @@ typedef struct {
     Export *export;
     GString *from;
     GString *to;
+    const char *action;
 } Move;
 
 static const char *const reasons[] = {
@@ -154,7 +166,7 @@ static int check_moved_entry(Move *move, int folder, const struct dirent *entry)
     if (before == SHARE_PATH_GUEST_ONLY && after == before)
         return 0;
     if (before != SHARE_PATH_PLAIN)
-        return guard_refuse(move->export, move->from->str, "move", reasons[before], EPERM);
+        return guard_refuse(move->export, move->from->str, move->action, reasons[before], EPERM);
 
     struct statx status = {.stx_mode = DTTOIF(entry->d_type)};
     if (entry->d_type == DT_UNKNOWN && status_read(folder, entry->d_name, &status) != 0)
@@ -184,6 +196,14 @@ static int check_moved_folder(Move *move, int parent, const char *name)
     return errno;
 }
 
+static int check_beneath(const Place *from, const Place *to, const char *action)
+{
+    g_autoptr(GString) from_path = g_string_new(from->path);
+    g_autoptr(GString) to_path = g_string_new(to->path);
+    return check_moved_folder(&(Move){from->export, from_path, to_path, action}, from->folder,
+                              from->name);
+}
+
 int guard_move(const Place *from, const Place *to)
 {
     mode_t type = from->status.stx_mode;
@@ -198,9 +218,20 @@ int guard_move(const Place *from, const Place *to)
     if (failure || !S_ISDIR(type) || place_is_private(from))
         return failure;
 
-    g_autoptr(GString) from_path = g_string_new(from->path);
-    g_autoptr(GString) to_path = g_string_new(to->path);
-    return check_moved_folder(&(Move){from->export, from_path, to_path}, from->folder, from->name);
+    return check_beneath(from, to, "move");
+}
+
+/* What is guarded by way of a link or a nested repository is found by reading the share's folders
+ * (share/tree-survey.h), so the guest may not close one that holds anything guarded. */
+int guard_mode(const Place *place, mode_t mode)
+{
+    const mode_t needed = S_IRUSR | S_IXUSR;
+    mode_t before = place->status.stx_mode;
+    int failure = guard_change_in_place(place);
+    if (failure || !S_ISDIR(before) || place_is_private(place) || !*place->path ||
+        (before & needed) != needed || (mode & needed) == needed)
+        return failure;
+    return check_beneath(place, place, "lock away");
 }
 
 void guard_subtract_reserve(struct statfs *space)

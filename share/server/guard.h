@@ -9,6 +9,11 @@
 /* Changing what is at @place, or giving it another name. */
 int guard_change(const Place *place, const char *action);
 
+/* Writing to the file there, which changes it under all its names. */
+int guard_change_in_place(const Place *place);
+
+int guard_mode(const Place *place, mode_t mode);
+
 /* Putting an entry of @type at @place. */
 int guard_create(const Place *place, mode_t type, const char *action);
 

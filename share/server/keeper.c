@@ -9,8 +9,9 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-/* The file of marks is a sparse table with one slot for each inode number modulo its size. Losing
- * a mark to a collision or a crash only costs a needless copy. */
+/* The file of marks is two sparse tables, of contents and of names, with one slot for each inode
+ * number modulo their size. Losing a mark to a collision or a crash only costs a needless copy or
+ * refusal. */
 #define MARK_SLOTS ((gsize)1 << 21)
 
 #define BATCH_GAP (10 * G_TIME_SPAN_SECOND)
@@ -19,6 +20,8 @@
 #define CLOCK_TICK (10 * G_TIME_SPAN_MILLISECOND)
 #define SPARE_FILE_LIMIT ((guint64)1 << 20)
 #define SPARE_AGE G_TIME_SPAN_MINUTE /* or from before the present command */
+
+typedef enum { MARKS_OF_CONTENTS, MARKS_OF_NAMES } MarkTable;
 
 struct Keeper {
     int marks;
@@ -62,39 +65,61 @@ void keeper_begin_command(Keeper *keeper)
     keeper->command_start = g_get_real_time();
 }
 
-static off_t slot_of(const struct statx *status)
+static off_t slot_of(MarkTable table, const struct statx *status)
 {
-    return (off_t)(status->stx_ino % MARK_SLOTS * sizeof(guint64));
+    return (off_t)((table * MARK_SLOTS + status->stx_ino % MARK_SLOTS) * sizeof(guint64));
+}
+
+static gboolean has_mark(const Keeper *keeper, off_t slot, guint64 wanted)
+{
+    guint64 mark = 0;
+    return pread(keeper->marks, &mark, sizeof mark, slot) == sizeof mark && mark != 0 &&
+           mark == wanted;
+}
+
+static gboolean write_mark(Keeper *keeper, off_t slot, guint64 mark)
+{
+    return pwrite(keeper->marks, &mark, sizeof mark, slot) == sizeof mark;
+}
+
+static guint64 identity_mark(const struct statx *status)
+{
+    return status->stx_ino + (guint64)status_identity(status).birth;
 }
 
 /* A folder stays the guest's whatever happens in it, since its entries are judged one by one. */
 static guint64 mark_of(const struct statx *status)
 {
-    if (S_ISDIR(status->stx_mode))
-        return status->stx_ino + (guint64)status_identity(status).birth;
-    return status_stamp(status);
+    return S_ISDIR(status->stx_mode) ? identity_mark(status) : status_stamp(status);
 }
 
 gboolean keeper_is_guests(const Keeper *keeper, const struct statx *status)
 {
-    guint64 mark = 0;
-    return pread(keeper->marks, &mark, sizeof mark, slot_of(status)) == sizeof mark && mark != 0 &&
-           mark == mark_of(status);
-}
-
-static gboolean write_mark(Keeper *keeper, const struct statx *status, guint64 mark)
-{
-    return pwrite(keeper->marks, &mark, sizeof mark, slot_of(status)) == sizeof mark;
+    return has_mark(keeper, slot_of(MARKS_OF_CONTENTS, status), mark_of(status));
 }
 
 void keeper_mark(Keeper *keeper, const struct statx *status)
 {
-    write_mark(keeper, status, mark_of(status));
+    write_mark(keeper, slot_of(MARKS_OF_CONTENTS, status), mark_of(status));
 }
 
 void keeper_unmark(Keeper *keeper, const struct statx *status)
 {
-    write_mark(keeper, status, 0);
+    write_mark(keeper, slot_of(MARKS_OF_CONTENTS, status), 0);
+}
+
+gboolean keeper_knows_all_names(const Keeper *keeper, const struct statx *status)
+{
+    return !S_ISREG(status->stx_mode) || status->stx_nlink <= 1 ||
+           has_mark(keeper, slot_of(MARKS_OF_NAMES, status),
+                    identity_mark(status) + status->stx_nlink);
+}
+
+void keeper_count_names(Keeper *keeper, const struct statx *before, int change)
+{
+    guint32 count = before->stx_nlink + (guint32)change;
+    if (S_ISREG(before->stx_mode) && count > 0 && keeper_knows_all_names(keeper, before))
+        write_mark(keeper, slot_of(MARKS_OF_NAMES, before), identity_mark(before) + count);
 }
 
 /* Counts what is kept, and while @wanted more bytes do not fit the budget, drops batches that are

@@ -21,6 +21,12 @@ gboolean keeper_is_guests(const Keeper *keeper, const struct statx *status);
 void keeper_mark(Keeper *keeper, const struct statx *status);
 void keeper_unmark(Keeper *keeper, const struct statx *status);
 
+/* Whether the file has one name, or the guest gave it all the others. */
+gboolean keeper_knows_all_names(const Keeper *keeper, const struct statx *status);
+
+/* The guest has added a name (1) or removed one (-1). */
+void keeper_count_names(Keeper *keeper, const struct statx *before, int change);
+
 int keeper_keep(const Place *place);
 
 /* As keeper_keep(), but while there is ample room it also keeps a small file that the guest wrote

@@ -55,7 +55,7 @@ int op_mknod(Request *request)
     /* A FIFO would hang any program of the host's that opens it. */
     if (!S_ISREG(mode) && !S_ISSOCK(mode))
         return guard_refuse(place.export, place.path, "create", "special", EPERM);
-    if (mknodat(place.folder, place.name, mode, 0) < 0)
+    if (mknodat(place.folder, place.name, place_mode(&place, mode), 0) < 0)
         return errno;
     return names_end_create(request, &place, NULL);
 }
@@ -67,7 +67,8 @@ int op_mkdir(Request *request)
     int failure = begin_create(request, &place, S_IFDIR);
     if (failure)
         return failure;
-    if (mkdirat(place.folder, place.name, arguments->mode & (ACCESSPERMS | S_ISVTX)) < 0)
+    mode_t mode = place_mode(&place, S_IFDIR | (arguments->mode & (ACCESSPERMS | S_ISVTX)));
+    if (mkdirat(place.folder, place.name, mode & ~S_IFMT) < 0)
         return errno;
     return names_end_create(request, &place, NULL);
 }
@@ -108,7 +109,10 @@ int op_link(Request *request)
         failure = errno;
         keeper_retract(from.export->keeper);
     }
-    return failure ? failure : names_end_create(request, &to, NULL);
+    if (failure)
+        return failure;
+    keeper_count_names(from.export->keeper, &from.status, 1);
+    return names_end_create(request, &to, NULL);
 }
 
 /* The file at @place has lost that name. */
@@ -118,6 +122,7 @@ static void note_unlinked(const Place *place)
     gboolean was_last = S_ISDIR(place->status.stx_mode) || place->status.stx_nlink <= 1;
     if (was_last && !place_is_private(place))
         keeper_unmark(place->export->keeper, &place->status);
+    keeper_count_names(place->export->keeper, &place->status, -1);
     if (node && was_last)
         node_identify(node, NULL);
     if (node && (was_last || node == node_find_child(place->parent, place->name))) {
@@ -180,7 +185,7 @@ static int move_to_private(const Place *from, const Place *to)
     unlinkat(top, temporary, 0);
     auto_fd source = place_open(from, O_RDONLY);
     auto_fd copy = beneath_open(top, temporary, O_WRONLY | O_CREAT | O_EXCL,
-                                from->status.stx_mode & ACCESSPERMS);
+                                place_mode(to, from->status.stx_mode & ACCESSPERMS));
     if (source < 0 || copy < 0 || beneath_copy(source, 0, copy, (gint64)size) < 0 ||
         renameat(top, temporary, to->folder, to->name) < 0 ||
         unlinkat(from->folder, from->name, 0) < 0)
