@@ -112,7 +112,11 @@ static gboolean replace(const char *path, const void *bytes, gsize length, gbool
 gboolean file_replace(const char *path, const void *bytes, gsize length, GError **error)
 {
     g_autofree char *folder = g_path_get_dirname(path);
-    return replace(path, bytes, length, TRUE, error) && file_sync(folder, error);
+    if (!replace(path, bytes, length, TRUE, error))
+        return FALSE;
+    /* It has taken effect. Told of a failure, callers would delete what the new file refers to. */
+    file_sync(folder, NULL);
+    return TRUE;
 }
 
 gboolean file_replace_volatile(const char *path, const void *bytes, gsize length, GError **error)
