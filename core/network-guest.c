@@ -1,5 +1,6 @@
 #include "core/network-private.h"
 
+#include "core/builder.h"
 #include "gateway/layout.h"
 #include "gateway/trust.h"
 
@@ -17,11 +18,15 @@ static const char *const bundle_variables[] = {
     "PIP_CERT",      "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO",
     "AWS_CA_BUNDLE", "DENO_CERT",      "NODE_EXTRA_CA_CERTS"};
 
-void network_guest_files(const char *certificate, const Registries *registries, WireBuffer *fields)
+void network_guest_files(const Vm *vm, const char *certificate, const Registries *registries,
+                         WireBuffer *fields)
 {
     g_autofree char *roots = trust_load();
     wire_fields_add(fields, "file", BUNDLE "\n%s%s", certificate, roots);
     wire_fields_add(fields, "file", AUTHORITY "\n%s", certificate);
+    /* A builder's disk becomes a layer that VMs share, so it must trust no VM's authority. */
+    if (!builder_layer(vm))
+        wire_fields_add(fields, "java-authority", AUTHORITY);
     wire_fields_add(fields, "file", APT_CONF "\nAcquire::https::CAInfo \"" BUNDLE "\";\n");
     wire_fields_add(fields, "file", NPMRC "\n" NPM_PREFIX "%s", registries->npmrc->str);
 }

@@ -32,5 +32,6 @@ void network_after_note(const Vm *vm, const Policy *policy, const Command *comma
 void network_after_check(Supervisor *supervisor, const json_t *fields);
 
 /* network-guest.c: what the guest's clients need to know. */
-void network_guest_files(const char *certificate, const Registries *registries, WireBuffer *fields);
+void network_guest_files(const Vm *vm, const char *certificate, const Registries *registries,
+                         WireBuffer *fields);
 void network_guest_environment(const Registries *registries, WireBuffer *fields);

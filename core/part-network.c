@@ -150,7 +150,8 @@ static gboolean await_ready(Supervisor *supervisor, GError **error)
 
 static void guest_setup(Supervisor *supervisor, WireBuffer *fields)
 {
-    network_guest_files(gateway_certificate(gateway), registries, fields);
+    network_guest_files(supervisor_vm(supervisor), gateway_certificate(gateway), registries,
+                        fields);
 }
 
 static void environment(Supervisor *supervisor, WireBuffer *fields)

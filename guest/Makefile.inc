@@ -11,6 +11,7 @@ guest_vmctl_guest_SOURCES = \
 	guest/file-access.c guest/file-access.h \
 	guest/identity.c guest/identity.h \
 	guest/init-system.c guest/init-system.h \
+	guest/java-trust.c guest/java-trust.h \
 	guest/reclaim.c guest/reclaim.h \
 	guest/rehearsal.c guest/rehearsal.h \
 	guest/replug.c guest/replug.h \

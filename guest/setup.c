@@ -3,6 +3,7 @@
 #include "guest/disks.h"
 #include "guest/identity.h"
 #include "guest/init-system.h"
+#include "guest/java-trust.h"
 #include "guest/rehearsal.h"
 #include "guest/replug.h"
 #include "guest/share-mount.h"
@@ -62,6 +63,7 @@ static void offer_user_files(WireFields fields)
 
 bool setup_files(WireFields fields)
 {
+    const WireFields all = fields;
     offer_user_files(fields);
     for (const char *file; (file = wire_fields_next(&fields, "file"));) {
         int path_length = (int)strcspn(file, "\n");
@@ -69,6 +71,7 @@ bool setup_files(WireFields fields)
         if (file[path_length] && !guest_update_file(path, file + path_length + 1, 0644))
             return false;
     }
+    java_trust_update(all);
     return true;
 }
 

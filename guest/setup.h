@@ -17,7 +17,8 @@ bool setup_machine(WireFields fields);
 bool setup_woken_machine(WireFields fields);
 
 /* Writes each field "file", which is a path, a newline, and the content. A field
- * "user-file" is the same, but belongs to the user and is written only if it is missing. */
+ * "user-file" is the same, but belongs to the user and is written only if it is missing.
+ * See also java-trust.h. */
 bool setup_files(WireFields fields);
 
 /* Kills what still runs, leaves the disks clean, and powers off. */
