@@ -1,7 +1,6 @@
 """Each need of the host is taken away, in a mount namespace of the test's, and must be named."""
 
 import json
-import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,6 +11,10 @@ import sealed
 from home import Home
 
 NO_NAMESPACES = "echo 0 >/proc/sys/user/max_user_namespaces"
+AS_ON_UBUNTU = (
+    "mount -t tmpfs none /proc/sys/kernel;"
+    "echo 1 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
+)
 
 
 @pytest.fixture(scope="module")
@@ -33,12 +36,16 @@ def examine(home, damage="true"):
     return by_name(subprocess.run(command, env=home.env, capture_output=True, timeout=120))
 
 
-def examine_without_namespaces(home, damage="true"):
+def without_namespaces(folder, verb, damage):
     """The limit on user namespaces belongs to the one that this makes, not to the machine."""
-    script = f'{NO_NAMESPACES}; {damage}; exec "$0" doctor --json'
+    script = f'{NO_NAMESPACES}; {damage}; exec "$0" {verb}'
     unshare = ("unshare", "--map-root-user", "--pid", "--fork", "--mount-proc")
     command = (*unshare, "sh", "-ec", script, sealed.VMCTL)
-    return by_name(home.run(*command, check=False))
+    return folder.run(*command, check=False)
+
+
+def examine_without_namespaces(home, damage="true"):
+    return by_name(without_namespaces(home, "doctor --json", damage))
 
 
 def test_this_host_is_fit(home):
@@ -74,12 +81,20 @@ def test_no_user_namespaces(home):
 
 @pytest.mark.one_host
 def test_apparmor_remedy(home):
-    switch = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
-    damage = f"mount -t tmpfs none {os.path.dirname(switch)}; echo 1 >{switch}"
-    findings, _ = examine_without_namespaces(home, damage)
+    findings, _ = examine_without_namespaces(home, AS_ON_UBUNTU)
     profile = home.vmctl("apparmor-profile", sealed.VMCTL).stdout
     assert f'"{sealed.VMCTL}" flags=(unconfined) {{\n  userns,' in profile
     assert profile in findings["namespaces"]["remedy"]
+
+
+@pytest.mark.one_host
+def test_a_start_names_apparmor_and_runs_nothing(own_home):
+    project = own_home.project()
+    project.guest("true")
+    project.vmctl("stop")
+    refused = without_namespaces(project, "exec -- touch ran", AS_ON_UBUNTU)
+    assert refused.returncode == 125 and not (project.path / "ran").exists()
+    assert "AppArmor restricts user namespaces" in refused.stderr and "doctor" in refused.stderr
 
 
 def test_apparmor_accepts_the_profile(home):

@@ -1,11 +1,13 @@
 """The share as a file system: what programs expect of one, and the host's changes."""
 
+import fcntl
 import os
 import subprocess
 
 import pytest
 
 import sealed
+from big_tree import walk_200000_files
 from home import wait_for
 
 WATCHER = r"""
@@ -233,18 +235,15 @@ def test_a_share_that_became_a_link_is_not_followed(home):
 
 @pytest.mark.one_host
 def test_a_tree_of_200000_files(home):
-    project = home.project(files={".gitignore": "tree\n"})
-    for folder in range(200):
-        path = project.write(f"tree/{folder}/0", "").parent
-        for file in range(1, 1000):
-            os.mknod(f"{path}/{file}")
-    limited = ("prlimit", "--nofile=1024:20000", sealed.VMCTL, "exec", "--", "sh", "-c")
-    walks = project.run(
-        *limited, "for i in 1 2; do find tree -type f -size 0 | wc -l; done", timeout=600
-    )
-    assert (walks.stdout, walks.stderr) == ("200000\n200000\n", "")
-    project.write("tree/7/7", "still works")
-    assert project.guest("cat tree/7/7").stdout == "still works"
+    walk_200000_files(home.project(files={".gitignore": "tree\n"}))
+
+
+def test_locks_do_not_cross_to_the_host_and_the_manual_says_so(project):
+    with project.write("locked", "").open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert project.run("flock", "-n", "locked", "true", check=False).returncode == 1
+        project.guest("flock -n locked true")
+    assert "but not from the host's" in (sealed.CHECKOUT / "docs/files.md").read_text()
 
 
 @pytest.mark.online

@@ -1,5 +1,6 @@
 """Importing images, and what becomes of them."""
 
+import collections
 import gzip
 import http.server
 import os
@@ -10,6 +11,7 @@ import threading
 
 import pytest
 
+import mocks
 from container_images import (
     BUSYBOX,
     MANIFEST_TYPE,
@@ -237,3 +239,29 @@ def test_a_base_build_that_fails_leaves_nothing():
         assert "cannot build the base image" in result.stderr and "port 9" in result.stderr
         assert home.json("image", "ls") == []
         assert list((home.state / "work").iterdir()) == []
+
+
+@pytest.mark.one_host
+def test_downloads_go_through_the_hosts_proxy(home, internet, layered):
+    manifest, blobs = layered
+    site = internet.site("images.test")
+    site.routes["/v2/"] = lambda request: request.reply(
+        200,
+        blobs.get(request.path.rpartition("/")[2], blobs[manifest["digest"]]),
+        {"Content-Type": MANIFEST_TYPE},
+    )
+    proxy = internet.own(mocks.Proxy(internet.host(kind="private"), "me:secret"))
+    proxy.addresses["images.test"] = internet.dns.records.pop("images.test")[0]
+    trusting = {"SSL_CERT_FILE": str(home.write("mock.pem", internet.authority.pem))}
+    fetch = ("image", "import", "proxied", "images.test/app:latest")
+    assert home.vmctl(*fetch, env=trusting, check=False).returncode != 0
+    home.vmctl(*fetch, env={**trusting, "HTTPS_PROXY": proxy.url})
+    assert set(proxy.requests) == {"CONNECT images.test:443"}
+
+    # The mock is neither Debian's archive nor a registry, so the build ends after asking it.
+    proxy.requests.clear()
+    proxy.addresses = collections.defaultdict(lambda: site.address)
+    with Home(seeded=False) as fresh:
+        variables = {**trusting, "http_proxy": proxy.url, "https_proxy": proxy.url}
+        assert fresh.vmctl("image", "build", env=variables, check=False).returncode != 0
+    assert proxy.requests

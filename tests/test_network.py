@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import ssl
+import subprocess
 import threading
 from pathlib import Path
 
@@ -466,3 +467,53 @@ def test_the_gateway_sees_nothing_of_the_users(home, project):
     assert not (process / "root" / home.path.relative_to("/")).exists()
     assert (process / "environ").read_bytes() == b""
     assert "network" in project.vmctl("status").stdout
+
+
+def test_a_denial_is_the_same_with_proxy_variables(project, internet, net):
+    site = internet.site("roundabout.test")
+    proxy = internet.own(mocks.Proxy(internet.host("proxy.test"), "me:secret"))
+    proxy.addresses["roundabout.test"] = site.address
+    through = f"https_proxy=http://me:secret@proxy.test:{proxy.port}"
+    for variables, blocked in (("", "roundabout.test:443"), (through, f"proxy.test:{proxy.port}")):
+        curl = f"{variables} curl -fsS https://roundabout.test/"
+        denied = project.guest(curl, check=False)
+        assert denied.returncode and f"blocked {blocked}: no rule allows it" in denied.stderr
+        assert blocked in net("log").stdout
+        net("allow", blocked)
+        assert json.loads(project.guest(curl).stdout)["method"] == "GET"
+
+
+def test_a_route_that_the_host_gets_later(guest, internet, net):
+    """The mocks' addresses are the only ones with a route, and this is none of them."""
+    internet.dns.records["late.test"] = ["44.3.0.1"]
+    net("allow", "late.test:7008")
+    assert is_reset(guest.talk("late.test", 7008, "x"))
+    subprocess.run(["ip", "route", "add", "local", "44.3.0.0/24", "dev", "lo"], check=True)
+    internet.tcp("44.3.0.1", 7008)
+    assert guest.talk("late.test", 7008, "x") == "x"
+
+
+@pytest.mark.one_host
+def test_git_over_ssh(home, project, internet, net):
+    """The server is a second VM's sshd."""
+    forge = home.project("forge")
+    forge.guest("git clone -q --bare . ~/forge.git")
+    settings = dict(line.split(None, 1) for line in forge.vmctl("ssh-config").stdout.splitlines())
+
+    def serve(peer):
+        forge.popen("sh", "-c", settings["ProxyCommand"], stdin=peer, stdout=peer).wait()
+
+    address = internet.host("ssh.test")
+    internet.tcp(address, 22, serve)
+    other_port = internet.tcp(address, 2222)
+    key = Path(settings["IdentityFile"].strip('"')).read_text()
+    project.guest("umask 077; cat >/tmp/key", input=key)
+    git = "git -c core.sshCommand='ssh -i /tmp/key -o StrictHostKeyChecking=accept-new'"
+    net("allow", "ssh.test:22")
+    project.guest(
+        f"cd /tmp; {git} clone -q ssh.test:forge.git && cd forge &&"
+        f"git commit -q --allow-empty -m Pushed && {git} push -q"
+    )
+    assert forge.guest("git -C ~/forge.git log -1 --format=%s").stdout == "Pushed\n"
+    denied = project.guest(f"{git} ls-remote ssh://ssh.test:2222/forge.git", check=False)
+    assert "blocked ssh.test:2222" in denied.stderr and other_port.connections == 0

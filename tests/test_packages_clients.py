@@ -47,7 +47,9 @@ def test_npm_skips_a_worm_and_once_allowed_it_achieves_nothing(project, internet
     collector = internet.site("collector.test")
     npm.publish("worm", "1.0.0", files={"run.sh": WORM}, scripts={"postinstall": "sh run.sh"})
     npm.publish("worm", "1.0.1", age=1)
-    manifest = {"dependencies": {"worm": "^1.0.0"}, "scripts": {"postinstall": "echo own script"}}
+    npm.publish("@acme/kit", "1.0.0")
+    wanted = {"worm": "^1.0.0", "@acme/kit": "1"}
+    manifest = {"dependencies": wanted, "scripts": {"postinstall": "echo own script"}}
     project.write("package.json", json.dumps(manifest))
 
     install = project.guest("npm install && test ! -e /tmp/loot")
@@ -55,6 +57,8 @@ def test_npm_skips_a_worm_and_once_allowed_it_achieves_nothing(project, internet
     assert "skipped the postinstall script of worm@1.0.0" in install.stderr
     assert "vmctl packages allow --scripts worm" in install.stderr
     assert npm.seen("/security/")
+    assert npm.seen("kit")[0].path == "/npm/@acme%2fkit"
+    assert "kit" in project.guest("ls node_modules/@acme").stdout
 
     project.vmctl("packages", "allow", "--scripts", "worm")
     assert project.guest("cat /tmp/loot").stdout == "hello\n"

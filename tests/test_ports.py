@@ -191,3 +191,16 @@ def test_ports_come_back_after_hibernating_and_a_fork_publishes_none(serving):
     serving.vmctl("fork", "twin")
     rows = serving.json("--vm", "twin", "port", "ls")
     assert [row["host"] for row in rows if "host" in row] == [7400]
+
+
+@pytest.mark.one_host
+def test_a_vm_that_is_made_anew_lists_just_what_listens(home):
+    project = home.project()
+    project.vmctl("up")
+    project.vmctl("port", "add", "7300")
+    assert states(project) == {7300: "open"} and not is_closed(7300)
+    project.vmctl("rm", "--force")
+    project.vmctl("up")
+    assert states(project) == {} and is_closed(7300)
+    project.vmctl("port", "add", "7300")
+    assert states(project) == {7300: "open"} and not is_closed(7300)

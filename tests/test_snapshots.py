@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -182,6 +183,20 @@ def test_an_idle_vm_hibernates_but_not_under_a_command(counting):
     counting.vmctl("kill", busy.strip())
     wait_for(lambda: state_of(counting) == "hibernated")
     assert count(counting) == 2
+
+
+@pytest.mark.one_host
+def test_a_silent_connection_keeps_a_vm_awake(counting, internet):
+    hung_up = threading.Event()
+    server = internet.tcp(internet.host("quiet.test"), 7000, lambda peer: hung_up.wait(120))
+    counting.vmctl("net", "allow", "quiet.test:7000")
+    counting.vmctl("exec", "--detach", "--", "bash", "-c", "read </dev/tcp/quiet.test/7000")
+    wait_for(lambda: server.connections)
+    counting.vmctl("config", "set", "vm.idle", "1s")
+    time.sleep(14)
+    assert state_of(counting) == "running"
+    hung_up.set()
+    wait_for(lambda: state_of(counting) == "hibernated")
 
 
 @pytest.mark.parametrize("damage", ["qemu", "memory", "disk"])

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import sealed
+from big_tree import walk_200000_files
 from home import Home, wait_for
 
 pytestmark = pytest.mark.skipif(
@@ -112,3 +113,9 @@ def test_two_state_folders_run_one_repository_side_by_side(project):
 def test_doctor_runs_a_unit(home):
     (finding,) = (each for each in home.json("doctor") if each["name"] == "systemd")
     assert "unit" in finding["detail"]
+
+
+def test_a_tree_of_200000_files_under_the_unit(home):
+    project = home.project(files={".gitignore": "tree\n"})
+    walk_200000_files(project)
+    assert running_unit(project)
