@@ -9,6 +9,7 @@
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #define ERROR_TAIL_BYTES 2000
@@ -89,6 +90,15 @@ int process_reap(GPid pid, int timeout_ms)
     int status = 0;
     TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
     return status;
+}
+
+gint64 process_processor_time(GPid pid)
+{
+    clockid_t clock;
+    struct timespec used;
+    if (pid <= 0 || clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) < 0)
+        return -1;
+    return used.tv_sec * G_USEC_PER_SEC + used.tv_nsec / 1000;
 }
 
 char *process_describe_end(int wait_status)

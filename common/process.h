@@ -24,5 +24,8 @@ void process_die_with_parent(gpointer unused);
 /* Waits for a child to end, kills it after @timeout_ms, and returns its wait status. */
 int process_reap(GPid pid, int timeout_ms);
 
+/* In microseconds, of all its threads; -1 if there is no such process. */
+gint64 process_processor_time(GPid pid);
+
 /* "exited with status 1", "was killed by SIGKILL". */
 char *process_describe_end(int wait_status);

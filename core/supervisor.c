@@ -1,6 +1,7 @@
 #include "core/supervisor-private.h"
 
 #include "common/files.h"
+#include "common/process.h"
 #include "core/memory-image.h"
 #include "core/saved.h"
 #include "core/vm-disks.h"
@@ -57,11 +58,7 @@ const char *supervisor_woken_from(Supervisor *supervisor)
 
 gint64 supervisor_processor_time(Supervisor *supervisor)
 {
-    clockid_t clock;
-    struct timespec used = {0};
-    if (clock_getcpuclockid(supervisor->machine->pid, &clock) == 0)
-        clock_gettime(clock, &used);
-    return used.tv_sec * G_USEC_PER_SEC + used.tv_nsec / 1000;
+    return MAX(0, process_processor_time(supervisor->machine->pid));
 }
 
 guint64 supervisor_memory_in_use(Supervisor *supervisor)

@@ -4,12 +4,12 @@
 
 #include "common/files.h"
 #include "common/paths.h"
+#include "common/process.h"
 #include "core/vm-control.h"
 #include "core/vm-project.h"
 #include "core/vm-status.h"
 
 #include <sys/stat.h>
-#include <time.h>
 
 #define HISTORY_LENGTH 60
 #define FAVOURED_PROJECT_AGE (10 * G_TIME_SPAN_SECOND)
@@ -53,16 +53,14 @@ static void remember(json_t *history, gint64 value)
 static void sample_use(Watched *each)
 {
     pid_t pid = (pid_t)json_member_int(json_object_get(each->status, "pids"), "qemu");
-    clockid_t clock;
-    struct timespec used;
-    if (pid <= 0 || clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) < 0) {
+    gint64 cpu_time = process_processor_time(pid);
+    if (cpu_time < 0) {
         json_array_clear(each->cpu_history);
         json_array_clear(each->memory_history);
         each->cpu_read_at = 0;
         return;
     }
     gint64 now = g_get_monotonic_time();
-    gint64 cpu_time = used.tv_sec * G_USEC_PER_SEC + used.tv_nsec / 1000;
     if (now - each->cpu_read_at < G_TIME_SPAN_SECOND)
         return;
     if (each->cpu_read_at)

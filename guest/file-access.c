@@ -29,7 +29,7 @@ static bool copy(int from, int to, size_t limit)
         ssize_t count = read(from, block, MIN(limit, sizeof block));
         if (count <= 0)
             return count == 0;
-        if (!guest_write_all(to, block, (size_t)count))
+        if (!wire_write_all(to, block, (size_t)count))
             return false;
         limit -= (size_t)count;
     }

@@ -29,7 +29,7 @@ static void make_folders_above(const char *path)
 bool git_refs_put_file(const char *path, const void *bytes, size_t length)
 {
     scoped_fd fd = open(GIT_REFS_TEMPORARY, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (fd < 0 || !guest_write_all(fd, bytes, length))
+    if (fd < 0 || !wire_write_all(fd, bytes, length))
         return false;
     if (rename(GIT_REFS_TEMPORARY, path) == 0)
         return true;

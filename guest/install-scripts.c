@@ -145,7 +145,7 @@ static void note_skipped(const char *name, const char *folder)
     if (file_mentions(path, line) || !guest_make_folders(cache, getuid(), getgid()))
         return;
     scoped_fd fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
-    guest_write_all(fd, line, strlen(line));
+    wire_write_all(fd, line, strlen(line));
 }
 
 static bool skip_unless_approved(const char *name, const char *version, const char *folder)

@@ -43,7 +43,7 @@ static bool read_message(int fd, WireBuffer *message)
 
 static bool write_message(int fd, const WireBuffer *message)
 {
-    return guest_write_all(fd, wire_buffer_front(message), wire_buffer_length(message));
+    return wire_write_all(fd, wire_buffer_front(message), wire_buffer_length(message));
 }
 
 static _Noreturn void serve_client(int client, int turn)

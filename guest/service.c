@@ -27,7 +27,7 @@ int service_listen(const void *address, socklen_t length)
 
 void service_announce(int failure)
 {
-    guest_write_all(STDOUT_FILENO, &(unsigned char){failure}, 1);
+    wire_write_all(STDOUT_FILENO, &(unsigned char){failure}, 1);
 }
 
 int service_accept(int listener, int other_listener)

@@ -90,7 +90,7 @@ static void end_input(Session *session)
     int *fd = &session->process.streams[WIRE_INPUT];
     struct termios modes;
     if (session->process.input_is_terminal && tcgetattr(*fd, &modes) == 0)
-        guest_write_all(*fd, &modes.c_cc[VEOF], 1);
+        wire_write_all(*fd, &modes.c_cc[VEOF], 1);
 
     /* A reading end, to count later what the command left in the pipe. */
     int reader = -1;

@@ -95,7 +95,7 @@ int applet_share_replay(int argc, char **argv)
             if (has_new_folders)
                 share_own_mount_all();
             has_new_folders = false;
-            if (!guest_write_all(STDOUT_FILENO, "\n", 1))
+            if (!wire_write_all(STDOUT_FILENO, "\n", 1))
                 break;
         }
     }

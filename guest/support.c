@@ -61,17 +61,6 @@ char *guest_format(const char *format, ...)
     return text;
 }
 
-bool guest_write_all(int fd, const void *bytes, size_t length)
-{
-    for (size_t done = 0; done < length;) {
-        ssize_t count = TEMP_FAILURE_RETRY(write(fd, (const char *)bytes + done, length - done));
-        if (count < 0)
-            return false;
-        done += (size_t)count;
-    }
-    return true;
-}
-
 char *guest_read_file(const char *path)
 {
     scoped_fd fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -91,7 +80,7 @@ char *guest_read_file(const char *path)
 bool guest_set(const char *path, const char *value)
 {
     scoped_fd fd = open(path, O_WRONLY | O_CLOEXEC);
-    return (fd >= 0 && guest_write_all(fd, value, strlen(value))) ||
+    return (fd >= 0 && wire_write_all(fd, value, strlen(value))) ||
            guest_fail("cannot set %s", path);
 }
 
@@ -126,7 +115,7 @@ bool guest_update_file(const char *path, const char *content, mode_t mode)
     scoped_fd fd = open(temporary, flags, mode);
     if (fd < 0 && errno == ENOENT && make_parent(path, 0, 0))
         fd = open(temporary, flags, mode);
-    return (fd >= 0 && guest_write_all(fd, content, strlen(content)) &&
+    return (fd >= 0 && wire_write_all(fd, content, strlen(content)) &&
             (is_direct || rename(temporary, path) == 0)) ||
            guest_fail("cannot write %s", path);
 }

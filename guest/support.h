@@ -1,9 +1,7 @@
 /* What every part of the guest program needs. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <sys/types.h>
+#include "wire/protocol.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof(array)[0])
 
@@ -18,8 +16,6 @@ void guest_free(void *pointer_to_pointer);
 
 /* The caller frees the result. Running out of memory aborts. */
 char *guest_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-bool guest_write_all(int fd, const void *bytes, size_t length);
 
 /* The whole file with a NUL added, or NULL. The caller frees it. */
 char *guest_read_file(const char *path);

@@ -26,7 +26,7 @@ static bool pack_entry(Packer *packer, int folder, const char *name, unsigned ch
 
 static bool flush(Packer *packer)
 {
-    if (!archive_write_all(packer->out_fd, packer->buffer, packer->used)) {
+    if (!wire_write_all(packer->out_fd, packer->buffer, packer->used)) {
         packer->job->stream_broke = true;
         return archive_fail_errno(packer->job, "send", packer->path);
     }

@@ -13,6 +13,7 @@
 #pragma once
 
 #include "wire/archive.h"
+#include "wire/protocol.h"
 
 #include <stddef.h>
 
@@ -47,6 +48,3 @@ bool archive_path_append(ArchiveJob *job, char path[PATH_MAX], const char *name)
 /* Opens the folder that holds @path, through no link, and gives the name of
  * @path within it. Returns an O_PATH descriptor, or -1. */
 int archive_open_parent(ArchiveJob *job, const char *path, char name[NAME_MAX + 1]);
-
-/* Sets errno on failure. */
-bool archive_write_all(int fd, const void *bytes, size_t length);

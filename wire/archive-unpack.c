@@ -179,7 +179,7 @@ static bool copy_contents(Unpacker *unpacker, int fd, uint32_t length)
         if (fd != NOWHERE) {
             if (!spend(unpacker, fd, count))
                 return false;
-            if (!archive_write_all(fd, unpacker->buffer + unpacker->start, count))
+            if (!wire_write_all(fd, unpacker->buffer + unpacker->start, count))
                 return fail_to_write(unpacker);
             unpacker->job->bytes += count;
         }

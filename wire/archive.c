@@ -25,18 +25,6 @@ bool archive_fail_errno(ArchiveJob *job, const char *action, const char *path)
     return archive_fail(job, "cannot %s '%s': %s", action, path, strerror(errno));
 }
 
-bool archive_write_all(int fd, const void *bytes, size_t length)
-{
-    for (size_t done = 0; done < length;) {
-        ssize_t count = TEMP_FAILURE_RETRY(write(fd, (const char *)bytes + done, length - done));
-
-        if (count < 0)
-            return false;
-        done += (size_t)count;
-    }
-    return true;
-}
-
 bool archive_path_append(ArchiveJob *job, char path[PATH_MAX], const char *name)
 {
     size_t length = strcmp(path, "/") == 0 ? 0 : strlen(path);

@@ -1,5 +1,6 @@
 #include "wire/protocol.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -68,6 +69,17 @@ ssize_t wire_buffer_send(WireBuffer *buffer, int socket_fd)
 {
     return consumed(buffer, send(socket_fd, wire_buffer_front(buffer), wire_buffer_length(buffer),
                                  MSG_DONTWAIT | MSG_NOSIGNAL));
+}
+
+bool wire_write_all(int fd, const void *bytes, size_t length)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t count = TEMP_FAILURE_RETRY(write(fd, (const char *)bytes + done, length - done));
+        if (count < 0)
+            return false;
+        done += (size_t)count;
+    }
+    return true;
 }
 
 void wire_put(WireBuffer *buffer, WireHeader header, const void *payload)

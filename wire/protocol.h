@@ -113,6 +113,9 @@ ssize_t wire_buffer_write(WireBuffer *buffer, int fd);
 /* One send() from the front, which neither waits nor raises SIGPIPE. */
 ssize_t wire_buffer_send(WireBuffer *buffer, int socket_fd);
 
+/* To a descriptor that blocks. Sets errno on failure. */
+bool wire_write_all(int fd, const void *bytes, size_t length);
+
 void wire_put(WireBuffer *buffer, WireHeader header, const void *payload);
 
 /* Makes a frame of one read() from @fd of at most header.length bytes, if that gives any. */
