@@ -11,6 +11,7 @@
 #include "common/files.h"
 #include "core/git-vm.h"
 #include "core/git-worker.h"
+#include "core/share-policy.h"
 #include "core/shares.h"
 #include "wire/git-sync.h"
 
@@ -222,12 +223,14 @@ static gboolean on_exchanged(gpointer unused)
 /* Until the repository's config has been read, any path in a new share could be a hook. */
 static void close_new_shares(const GitLayout *layout)
 {
-    g_autoptr(ShareRules) everything = share_rules_new();
-    share_rules_add(everything, SHARE_RULE_PROTECT, "*", NULL);
     for (guint i = 0; i < layout->shares->len; i++) {
         const GitShare *share = layout->shares->pdata[i];
-        if (!git.layout || !git_layout_find_share(git.layout, share->host_path))
-            shares_set_extra_rules(git.supervisor, share->host_path, everything, NULL);
+        if (git.layout && git_layout_find_share(git.layout, share->host_path))
+            continue;
+        g_autoptr(ShareRules) closed =
+            share_policy_rules_with_links(supervisor_settings(git.supervisor), share->host_path);
+        share_rules_add(closed, SHARE_RULE_PROTECT, "*", NULL);
+        shares_set_extra_rules(git.supervisor, share->host_path, closed, NULL);
     }
 }
 
@@ -372,11 +375,9 @@ static void environment(Supervisor *supervisor, WireBuffer *fields)
 /* This part comes before the shares, so that a new share has its rules before it is served. */
 static gboolean reload(Supervisor *supervisor, GError **error)
 {
-    if (git.is_frozen)
-        return TRUE;
     if (git.survey)
         adopt_survey(NULL);
-    git.announced.host++;
+    git.announced.host += !git.is_frozen;
     begin_survey(NULL);
     gboolean adopted = adopt_survey(error);
     advance_soon();

@@ -154,7 +154,11 @@ static void guard_nested(const GitLayout *layout, GitShare *share, const GPtrArr
         g_autofree char *path = g_build_filename(share->host_path, folders->pdata[i], NULL);
         g_autoptr(GitRepo) repo = is_among(mirrored, path) ? NULL : git_repo_open(path, NULL);
         GitTree tree = {.repo = repo, .share = share};
-        if (repo && guard_config(layout, &tree, NULL))
+        /* A read-only share may hold hundreds, and asking git about each would slow every commit.
+         */
+        if (repo && share->read_only)
+            cover(layout, SHARE_RULE_HIDE, repo->common_dir);
+        else if (repo && guard_config(layout, &tree, NULL))
             g_string_free(tree.config, TRUE);
     }
 }

@@ -208,7 +208,7 @@ def test_second_names_for_guarded_files(home):
     project.write("config/open.conf", "open\n")
     setup = """
         ln -s ../tools/env.sh app/.envrc; git add app; git commit -qm Link
-        ln -s ../config/dev.conf app/.env; ln -s ../kit app/.claude
+        ln -s config cfg; ln -s ../cfg/dev.conf app/.env; ln -s ../kit app/.claude
         ln -s ../editor app/.vscode; ln -s ../task.json editor/tasks.json
         git init -q lib; git -C lib config core.hooksPath checks
         ln rc .exrc; ln twin ../outside
@@ -220,6 +220,7 @@ def test_second_names_for_guarded_files(home):
     )
     attempts = [f"echo x >>{name}" for name in guarded.split()]
     attempts += ["cat config/dev.conf", "chmod +x rc", "chmod 0 lib", "chmod 600 app"]
+    attempts += ["rm cfg", "mv cfg away", "rm app/.claude"]
     attempts += ["ln twin third || exit 0; echo x >>third; status=$?; rm third; exit $status"]
     assert succeeding(project, attempts) == []
     assert snapshot(project.path) == before
@@ -234,6 +235,10 @@ def test_second_names_for_guarded_files(home):
     ]
     assert succeeding(project, controls) == controls
     assert (home.path / "outside").read_text() == "safe\n"
+
+    project.guest("ln kit/notes spare; mv spare .env.spare")
+    project.run("ln", "kit/notes", ".envrc")
+    assert succeeding(project, ["echo x >>kit/notes"]) == []
 
     copy = Path(project.json("fork", "second")["folder"])
     assert [path.name for path in (copy / "config").iterdir()] == ["open.conf"]

@@ -73,10 +73,27 @@ static int check_writable(const Place *place, const char *action)
     return is_in_git_folder(place) && !is_unprotected(place) ? refuse(place, action, "git") : 0;
 }
 
+static gboolean leads_to_protected(const ShareRules *rules, const char *path)
+{
+    return (share_rules_lead_to(rules, SHARE_RULE_PROTECT, path) ||
+            share_rules_lead_to(rules, SHARE_RULE_GUEST_ONLY, path)) &&
+           !share_rules_match(rules, SHARE_RULE_UNPROTECT, path);
+}
+
+/* The rules for a link's target last only as long as the link does. */
+static gboolean is_guarding_link(const ShareRules *rules, const char *path, mode_t type)
+{
+    return S_ISLNK(type) &&
+           (leads_to_protected(rules, path) || share_rules_lead_to(rules, SHARE_RULE_HIDE, path));
+}
+
 int guard_change(const Place *place, const char *action)
 {
     int failure = check_writable(place, action);
-    if (!failure && place->class == SHARE_PATH_PROTECTED)
+    gboolean is_guarding =
+        place->exists && !place_is_private(place) &&
+        is_guarding_link(place->export->rules, place->path, place->status.stx_mode);
+    if (!failure && (place->class == SHARE_PATH_PROTECTED || is_guarding))
         return refuse(place, action, "protected");
     return failure;
 }
@@ -98,13 +115,6 @@ static gboolean is_needed_folder(const Place *place, mode_t type)
     return S_ISDIR(type) && (share_rules_lead_to(rules, SHARE_RULE_APPROVED, place->path) ||
                              share_rules_lead_to(rules, SHARE_RULE_UNPROTECT, place->path) ||
                              share_rules_lead_to(rules, SHARE_RULE_GUEST_ONLY, place->path));
-}
-
-static gboolean leads_to_protected(const ShareRules *rules, const char *path)
-{
-    return (share_rules_lead_to(rules, SHARE_RULE_PROTECT, path) ||
-            share_rules_lead_to(rules, SHARE_RULE_GUEST_ONLY, path)) &&
-           !share_rules_match(rules, SHARE_RULE_UNPROTECT, path);
 }
 
 /* A link named .claude would make any folder's settings.json the protected one. */
@@ -171,6 +181,8 @@ static int check_moved_entry(Move *move, int folder, const struct dirent *entry)
     struct statx status = {.stx_mode = DTTOIF(entry->d_type)};
     if (entry->d_type == DT_UNKNOWN && status_read(folder, entry->d_name, &status) != 0)
         return errno;
+    if (is_guarding_link(rules, move->from->str, status.stx_mode))
+        return guard_refuse(move->export, move->from->str, move->action, "protected", EPERM);
     if (is_link_to_protected(rules, move->to->str, status.stx_mode))
         after = SHARE_PATH_PROTECTED;
     if (after != SHARE_PATH_PLAIN)

@@ -172,7 +172,9 @@ int op_remove(Request *request)
 static int move_to_private(const Place *from, const Place *to)
 {
     guint64 size = from->status.stx_size;
-    if (place_is_private(from) || !S_ISREG(from->status.stx_mode) || size > PRIVATE_COPY_LIMIT)
+    /* In the guest, the file's other names would follow it to the copy. */
+    if (place_is_private(from) || !S_ISREG(from->status.stx_mode) || size > PRIVATE_COPY_LIMIT ||
+        from->status.stx_nlink > 1)
         return EXDEV;
     int failure = guard_space(to->export, to->path, to->folder, size);
     if (!failure)
