@@ -5,6 +5,7 @@
 
 #define MAX_HANDLERS 8
 
+static Supervisor *owner;
 static Gateway *gateway;
 static Registries *registries;
 static json_t *from_settings;
@@ -70,6 +71,16 @@ static json_t *whole_config(void)
     return config;
 }
 
+/* Whoever takes a rule or a secret away must not hear "done" while it is still in use. */
+static void hold_until_current(void)
+{
+    static gboolean is_holding;
+    if (is_holding != gateway_is_current(gateway))
+        return;
+    is_holding = !is_holding;
+    (is_holding ? supervisor_hold : supervisor_release)(owner);
+}
+
 static gboolean configure(GError **error)
 {
     json_auto_t *config = whole_config();
@@ -79,6 +90,7 @@ static gboolean configure(GError **error)
     g_clear_pointer(&policy, policy_free);
     policy = g_steal_pointer(&parsed);
     network_questions_review(policy);
+    hold_until_current();
     return TRUE;
 }
 
@@ -127,7 +139,10 @@ static void on_event(const char *kind, json_t *fields, void *supervisor)
         network_after_check(supervisor, fields);
     } else if (g_str_equal(kind, "busy") || g_str_equal(kind, "idle")) {
         is_carrying = g_str_equal(kind, "busy");
+    } else if (g_str_equal(kind, "configured")) {
+        hold_until_current();
     } else if (g_str_equal(kind, "restart")) {
+        hold_until_current();
         is_carrying = FALSE;
         network_questions_clear();
         g_message("%s; starting it again", json_member_string(fields, "reason") ?: "?");
@@ -139,6 +154,7 @@ static void on_event(const char *kind, json_t *fields, void *supervisor)
 
 static gboolean start(Supervisor *supervisor, GError **error)
 {
+    owner = supervisor;
     gateway = gateway_start(supervisor_vm(supervisor)->state_dir, on_event, supervisor, error);
     return gateway && reload(supervisor, error);
 }

@@ -33,6 +33,7 @@ struct Gateway {
     GPid pid;
     Link *link; /* NULL while there is no program */
     gboolean is_ready;
+    guint unconfirmed; /* configurations that the program has not yet put in force */
     gint64 started;
     guint restart_ms;
     guint restart_timer;
@@ -89,6 +90,9 @@ static void handle_message(Gateway *gateway, json_t *message)
         if (!gateway->is_ready)
             adopt_authority(gateway, json_object_get(fields, "authority"));
         gateway->is_ready = TRUE;
+    } else if (g_str_equal(kind, "configured")) {
+        gateway->unconfirmed -= gateway->unconfirmed > 0;
+        gateway->on_event(kind, fields, gateway->data);
     } else if (g_str_equal(kind, "resolve")) {
         resolver_look_up(gateway->resolver, json_member_string(fields, "host"), id);
     } else if (g_str_equal(kind, "trust")) {
@@ -106,6 +110,7 @@ static char *end_program(Gateway *gateway)
     int status = gateway->pid ? process_reap(gateway->pid, 0) : 0;
     gateway->pid = 0;
     gateway->is_ready = FALSE;
+    gateway->unconfirmed = 0;
     return process_describe_end(status);
 }
 
@@ -254,8 +259,14 @@ gboolean gateway_configure(Gateway *gateway, json_t *config, GError **error)
         return TRUE;
     json_decref(gateway->config);
     gateway->config = json_incref(whole);
+    gateway->unconfirmed += gateway->link != NULL;
     gateway_send(gateway, json_pack("{sO}", "config", whole));
     return TRUE;
+}
+
+gboolean gateway_is_current(const Gateway *gateway)
+{
+    return gateway->unconfirmed == 0;
 }
 
 gboolean gateway_await_ready(Gateway *gateway, GError **error)

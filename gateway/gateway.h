@@ -17,11 +17,13 @@
  *   "failure"     host, port, reason: allowed, but it could not be reached
  *   "secret-use"  name, host, port
  *   "busy", "idle" whether anything is being carried; "idle" comes a few seconds late
+ *   "configured"  gateway_is_current() may have changed
  *   "restart"     reason: the program died, and with it every connection and call
  * Calls are events with an "id", which wait for gateway_reply():
  *   "ask"         host, port, rule, and perhaps method, path; the reply is true, false, or why it
- * cannot be asked "after"       command; the reply is true, or the reason why not "withdrawn"   is
- * no call, but says that the one numbered "call" waits no longer */
+ *                 cannot be asked
+ *   "after"       command; the reply is true, or the reason why not
+ *   "withdrawn"   is no call, but says that the one numbered "call" waits no longer */
 #pragma once
 
 #include "common/json.h"
@@ -45,9 +47,12 @@ json_t *gateway_traffic(const Gateway *gateway);
 /* 0 while the program is being started again. */
 GPid gateway_pid(const Gateway *gateway);
 
-/* Takes effect at once, on open connections too. Borrows @config. If it is wrong, the last one
+/* Takes effect in a moment, on open connections too. Borrows @config. If it is wrong, the last one
  * stays in force. */
 gboolean gateway_configure(Gateway *gateway, json_t *config, GError **error);
+
+/* Whether the program has put the last configuration in force, or is gone. */
+gboolean gateway_is_current(const Gateway *gateway);
 
 /* Blocks. The guest must not run before this has succeeded. */
 gboolean gateway_await_ready(Gateway *gateway, GError **error);

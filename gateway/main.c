@@ -62,6 +62,8 @@ static void on_message(json_t *message)
     json_t *authority = json_object_get(message, "authority");
     if (authority)
         begin_serving(authority);
+    else
+        control_emit("configured", json_object());
 }
 
 int main(void)

@@ -58,7 +58,13 @@ def is_reset(result):
 
 def test_a_denial_says_why_and_its_remedy_works(project, internet, net):
     site = internet.site("first.test")
-    denied = project.guest("curl -sS --fail-with-body https://first.test/", check=False)
+
+    def attempt():
+        """A client that a stall keeps from speaking for two seconds gets only a reset."""
+        result = project.guest("curl -sS --fail-with-body https://first.test/", check=False)
+        return result.returncode not in (35, 55, 56) and result
+
+    denied = wait_for(attempt)
     assert denied.returncode == 22
     assert "run on the host: vmctl net allow first.test" in denied.stdout
     assert "blocked first.test:443: no rule allows it" in denied.stderr
@@ -517,3 +523,15 @@ def test_git_over_ssh(home, project, internet, net):
     assert forge.guest("git -C ~/forge.git log -1 --format=%s").stdout == "Pushed\n"
     denied = project.guest(f"{git} ls-remote ssh://ssh.test:2222/forge.git", check=False)
     assert "blocked ssh.test:2222" in denied.stderr and other_port.connections == 0
+
+
+def test_a_change_is_reported_only_once_it_is_in_force(project, net):
+    gateway = project.json("status")["pids"]["gateway"]
+    os.kill(gateway, signal.SIGSTOP)
+    try:
+        change = project.popen(sealed.VMCTL, "net", "deny", "slow.test")
+        with pytest.raises(subprocess.TimeoutExpired):
+            change.wait(timeout=1)
+    finally:
+        os.kill(gateway, signal.SIGCONT)
+    assert change.wait(timeout=30) == 0
