@@ -184,7 +184,8 @@ int boot_prepare(void)
     umask(022);
     if (!mount_kernel_folders() || !start_random_generator() || !load_modules() ||
         !apply_kernel_settings() || !start_network() || !publish_self() || !init_system_prepare() ||
-        !disks_prepare() || !guest_make_folders(WIRE_GUEST_SHARES, 0, 0) || !share_trap_install() || !replug_prepare())
+        !disks_prepare() || !guest_make_folders(WIRE_GUEST_SHARES, 0, 0) || !share_trap_install() ||
+        !replug_prepare())
         return -1;
     scrub_free_memory();
     return open_port();

@@ -10,13 +10,17 @@
 #include <unistd.h>
 
 #define KEYTOOL "/usr/bin/keytool"
+#define PATIENCE_SECONDS "45"
 #define IMPORTED "/etc/ssl/certs/java/vmctl-imported"
 
 /* keytool refuses an alias that it has. The options that follow -J make its start short. */
 static bool import(const char *path)
 {
     scoped_memory char *alias = guest_format("vmctl-%lld", (long long)time(NULL));
-    const char *argv[] = {KEYTOOL,
+    const char *argv[] = {"/usr/bin/timeout",
+                          "--signal=KILL",
+                          PATIENCE_SECONDS,
+                          KEYTOOL,
                           "-importcert",
                           "-noprompt",
                           "-cacerts",
@@ -31,7 +35,7 @@ static bool import(const char *path)
                           NULL};
     pid_t pid;
     int status;
-    return posix_spawn(&pid, KEYTOOL, NULL, NULL, (char **)argv, (char *[]){NULL}) == 0 &&
+    return posix_spawn(&pid, argv[0], NULL, NULL, (char **)argv, (char *[]){NULL}) == 0 &&
            waitpid(pid, &status, 0) == pid && status == 0;
 }
 
@@ -44,6 +48,9 @@ void java_trust_update(WireFields fields)
     scoped_memory char *imported = guest_read_file(IMPORTED);
     if (!authority || (imported && strcmp(imported, authority) == 0))
         return;
-    if (!import(path) || !guest_update_file(IMPORTED, authority, 0644))
-        fputs("vmctl-guest: cannot make Java trust the gateway\n", stderr);
+    if (!import(path))
+        fputs("vmctl-guest: cannot make Java trust the gateway; run 'sudo update-ca-certificates "
+              "-f'\n",
+              stderr);
+    guest_update_file(IMPORTED, authority, 0644);
 }

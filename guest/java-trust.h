@@ -5,5 +5,5 @@
 #include "wire/protocol.h"
 
 /* Adds the certificate in the file that the field "java-authority" names to the store of Debian's
- * Java, unless that has been done. A failure goes to the console and stops nothing. */
+ * Java, unless that has been tried. A failure goes to the console and stops nothing. */
 void java_trust_update(WireFields fields);
