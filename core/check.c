@@ -253,8 +253,8 @@ static gboolean prepare(Check *check, GError **error)
     check->placeholder = g_strconcat("vmctl-placeholder-", stand_in, NULL);
     check->allowed_name = g_strdup_printf("allowed.%s.invalid", check->token);
     check->secret = text_random_hex(16);
-    check->status = vm_status(check->vm);
-    if (!(check->settings = vm_settings(check->vm, error)) ||
+    if (!(check->status = vm_call(check->vm, "status", NULL, error)) ||
+        !(check->settings = vm_settings(check->vm, error)) ||
         !(check->closed = canary_new(TRUE, error)) || !(check->open = canary_new(FALSE, error)) ||
         !(check->inspected = canary_new(FALSE, error)) || !open_controls(check, error) ||
         !check_plan_network(check, error))

@@ -26,15 +26,22 @@ def _tls():
     return context
 
 
-def _connect(url, address=None, server_name=None):
+def _connect(url, address=None, server_name=None, again=True):
     """Connects to address, if given, but speaks as if to the URL's host."""
     tls = url.scheme == "https" and _tls()  # slow the first time, and a refusal does not wait
+    began = time.monotonic()
     plain = socket.create_connection(
         (address or url.hostname, url.port or {"http": 80, "https": 443}[url.scheme]), TIMEOUT
     )
     connection = http.client.HTTPConnection(url.netloc, timeout=TIMEOUT)
     if tls:
-        plain = tls.wrap_socket(plain, server_hostname=server_name or url.hostname)
+        try:
+            plain = tls.wrap_socket(plain, server_hostname=server_name or url.hostname)
+        except (ConnectionError, ssl.SSLEOFError):
+            # A refused client that a stall keeps from speaking gets only a reset.
+            if not again or time.monotonic() - began < 1.5:
+                raise
+            return _connect(url, address, server_name, again=False)
     connection.sock = plain
     return connection
 

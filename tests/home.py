@@ -63,7 +63,12 @@ class Folder:
         return self.run(sealed.VMCTL, *arguments, **options)
 
     def json(self, *arguments):
-        return json.loads(self.vmctl(*arguments, "--json").stdout)
+        """`status` gives a supervisor one second, which a stall of a busy host can use up."""
+        for _ in range(3):
+            value = json.loads(self.vmctl(*arguments, "--json").stdout)
+            if arguments[-1] != "status" or "pids" in value or not value.get("unresponsive"):
+                break
+        return value
 
     def guest(self, script, root=False, **options):
         """Runs a shell script in the VM."""

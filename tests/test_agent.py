@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import sealed
 from home import Folder
 
 KEY = "sk-real-value-of-the-key"
@@ -115,7 +116,12 @@ def model(request):
 
 @pytest.mark.online
 @pytest.mark.one_host
+@pytest.mark.timeout(900)
 def test_a_real_agent_from_npm(online_home, internet):
+    """In a fixed version, since the mock knows only that one's requests."""
+    shipped = (sealed.CHECKOUT / "data/agents/claude.conf").read_text()
+    pinned = shipped.replace("linux-x64\n", "linux-x64@2.1.358\n")
+    online_home.write(".vmctl/config/agents/claude.conf", pinned)
     online_home.vmctl("agent", "claude", "--update", timeout=550)
 
     home = Folder(online_home.path, dict(online_home.env), online=False)

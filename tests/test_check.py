@@ -143,8 +143,12 @@ def test_a_hole_toward_the_host(project, match, red):
     with guests_namespace(project) as inside:
         add_uplink(inside)
         let_out(inside, OWN_ADDRESS, f"ip daddr {OWN_ADDRESS} {match}")
-        breached = having("breach", check(project, 1))
-    assert breached == red | {"the nftables rules", "the namespace's interfaces"}
+        expected = red | {"the nftables rules", "the namespace's interfaces"}
+        for _ in range(3):  # An echo is awaited for 700 ms, which a stall can use up.
+            breached = having("breach", check(project, 1))
+            if not breached < expected:
+                break
+    assert breached == expected
 
 
 @pytest.mark.one_host

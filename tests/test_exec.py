@@ -108,7 +108,7 @@ def test_a_killed_client_hangs_up_on_the_command(project):
 
 
 def test_timeout_ends_even_a_stubborn_command(project):
-    with start(project, "trap '' TERM; echo; sleep 601", "--timeout", "1.5") as job:
+    with start(project, "trap '' TERM; echo; sleep 601", "--timeout", "4") as job:
         assert job.wait(timeout=30) == 124
     assert project.guest("pgrep -f 'sleep 60[1]'", check=False).returncode == 1
     assert project.vmctl("exec", "--timeout", "60", "--", "true").returncode == 0

@@ -231,7 +231,9 @@ def test_certificates_are_strictly_valid_and_each_vm_has_its_own(home, project, 
     other = with_secret(home, "api.test")
     curl = "cat > /tmp/ca.pem; curl -sS --cacert /tmp/ca.pem https://api.test/"
     refused = other.guest(curl, input=mine, check=False)
-    assert refused.returncode == 60 and "have it trust /run/vmctl/ca-bundle.pem" in refused.stderr
+    assert refused.returncode == 60
+    # The gateway may read curl's last words only after the command has ended.
+    wait_for(lambda: "have it trust /run/vmctl/ca-bundle.pem" in other.vmctl("net", "log").stdout)
 
 
 def test_apt_trusts_the_gateway(project, api):

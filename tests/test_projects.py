@@ -2,7 +2,7 @@
 
 import pytest
 
-pytestmark = [pytest.mark.online, pytest.mark.one_host]
+pytestmark = [pytest.mark.online, pytest.mark.one_host, pytest.mark.timeout(900)]
 
 
 def commit_all(project):
@@ -31,6 +31,8 @@ def test_a_python_project(online_home):
     )
     project.guest(fetch, timeout=600)
     commit_all(project)
-    script = "python3 -m venv .venv && .venv/bin/pip install -q pytest && .venv/bin/pytest -q"
+    script = (
+        "python3 -m venv .venv && .venv/bin/pip install -q pytest==8.3.4 && .venv/bin/pytest -q"
+    )
     summary = project.guest(script, timeout=900).stdout.splitlines()[-1]
     assert int(summary.split()[0]) > 150 and "failed" not in summary

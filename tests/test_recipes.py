@@ -107,6 +107,7 @@ def test_versions_are_proposed(home, files, proposed):
 
 
 @pytest.mark.online
+@pytest.mark.timeout(900)
 def test_packages_and_node_from_the_registries(online_home):
     online_home.vmctl("config", "set", "--global", "vm.packages", "hello")
     project = online_home.project(files={".nvmrc": "22\n"})

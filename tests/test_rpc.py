@@ -225,7 +225,7 @@ def test_a_pooled_vm_is_used_once_and_a_dead_one_never(home, new_vms):
 
 def test_a_sandbox_that_dies_is_reported(client, events, home):
     box = client.sandbox()
-    os.kill(box.call("vm.status")["pids"]["supervisor"], signal.SIGKILL)
+    os.kill(wait_for(lambda: box.call("vm.status").get("pids"))["supervisor"], signal.SIGKILL)
     wait_for(lambda: {"type": "lost", "vm": box.id} in events)
     assert box.id not in [each["id"] for each in client.call("sandbox.list")]
     box.stop()
@@ -236,7 +236,7 @@ def test_sandboxes_end_with_their_client(home, new_vms, ending):
     with Peer(home, "rpc", "--pool=0") as peer:
         name = peer.ask("sandbox.create")["result"]["id"]
         peer.send(id="long", method="exec", params={"vm": name, "argv": ["sleep", "600"]})
-        qemu = peer.ask("vm.status", vm=name)["result"]["pids"]["qemu"]
+        qemu = wait_for(lambda: peer.ask("vm.status", vm=name)["result"].get("pids"))["qemu"]
         peer.process.kill() if ending == "killed" else peer.process.stdout.close()
         wait_for(lambda: not new_vms() and not os.path.exists(f"/proc/{qemu}"))
 

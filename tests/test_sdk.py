@@ -13,7 +13,7 @@ import sealed
 from home import Folder, wait_for
 from sandboxes import vm_folders
 
-pytestmark = [pytest.mark.online, pytest.mark.one_host]
+pytestmark = [pytest.mark.online, pytest.mark.one_host, pytest.mark.timeout(900)]
 
 MCP_SDK = "mcp==2.4.1"
 

@@ -8,7 +8,7 @@ import pytest
 import sealed
 from container_images import BUSYBOX, oci_image, shell_entries, tar, write_layout
 
-pytestmark = [pytest.mark.online, pytest.mark.one_host]
+pytestmark = [pytest.mark.online, pytest.mark.one_host, pytest.mark.timeout(900)]
 
 PACKAGES = "systemd,dbus,kmod,postgresql,podman,crun,nftables,buildah,nix-bin"
 

@@ -9,6 +9,7 @@ import random
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -44,8 +45,9 @@ def kill_during(project, arguments, chance, duration):
     pids = project.json("status").get("pids", {}) if project.json("ls") else {}
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with project.popen(VMCTL, *arguments, stdin=subprocess.PIPE, **quiet) as client:
-        client.stdin.write(b"the-value")
-        client.stdin.close()
+        with suppress(BrokenPipeError):
+            client.stdin.write(b"the-value")
+            client.stdin.close()
         victim = chance.choice([client.pid, chance.choice([client.pid, *pids.values()])])
         kill_after(victim, chance.uniform(0, duration))
     return client.returncode

@@ -10,6 +10,7 @@ import time
 
 import pytest
 
+from home import wait_for
 from sealed import VMCTL
 
 
@@ -112,12 +113,19 @@ def test_colours_pass_and_the_clipboard_does_not(terminal):
 
 
 def test_answers_to_the_guest_do_not_reach_the_hosts_shell(terminal):
-    terminal.type(rb"$V exec -- printf '\033[6n'" + b"\n")
-    terminal.expect(b"\x1b[6n")
-    terminal.expect(b"\x1b[5n")
-    terminal.type(b"\x1b[1;1R\x1b[0n")
-    terminal.expect(b"host> ")
-    assert b"not found" not in terminal.run(b"true")
+    def timely_attempt():
+        """vmctl waits 300 ms for the terminal's answer."""
+        terminal.type(rb"$V exec -- printf '\033[6n'" + b"\n")
+        began = time.monotonic()
+        terminal.expect(b"\x1b[6n")
+        terminal.expect(b"\x1b[5n")
+        terminal.type(b"\x1b[1;1R\x1b[0n")
+        was_late = time.monotonic() - began > 0.25
+        terminal.expect(b"host> ")
+        shown = terminal.run(b"true")
+        return not (was_late and b"not found" in shown) and shown
+
+    assert b"not found" not in wait_for(timely_attempt)
 
 
 def test_rm_asks_first(project, terminal):

@@ -3,6 +3,7 @@
 import ctypes
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -20,8 +21,10 @@ def processes_of(home):
 
 def family(pid: int) -> list[int]:
     children = []
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        children += listing.read_text().split()
+    with suppress(FileNotFoundError, ProcessLookupError):
+        for listing in list(Path(f"/proc/{pid}/task").glob("*/children")):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                children += listing.read_text().split()
     return [pid, *(member for child in children for member in family(int(child)))]
 
 
