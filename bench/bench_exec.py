@@ -5,8 +5,9 @@ to the page cache. Each copy lands in a new place on the guest's own disk or the
 files hold 1 KiB each, 100 to a folder. scp waits for several answers for each file, so to save
 minutes it is given a twentieth of them; tar through SSH, the quick way, is given all.
 
-By timestamps at each step of `exec -- true`, about a quarter is spent on the host, mostly in
-starting the client. The rest is the emulated guest starting and reaping `true`, which is the floor.
+By timestamps at each step of `exec -- true`, about a third is spent on the host, mostly in starting
+the client. The rest is the emulated guest starting and reaping `true`. **The guest's own shell** does
+just that, a hundred times in a row, and is the floor.
 """
 
 import itertools
@@ -97,6 +98,12 @@ def compare_small_files(race: Race, count: int) -> None:
     )
 
 
+def time_true_in_guest(project: Folder) -> float:
+    script = "date +%s.%N; for _ in $(seq 100); do /bin/true; done; date +%s.%N"
+    start, end = map(float, project.guest(script).stdout.split())
+    return (end - start) / 100
+
+
 def run(bench: Bench) -> None:
     project = bench.home.project()
     project.vmctl("up")
@@ -105,6 +112,7 @@ def run(bench: Bench) -> None:
         "A command that does nothing",
         Way("`vmctl exec -- true`", lambda: time_command(project, VMCTL, "exec", "--", "true")),
         Way("multiplexed SSH", lambda: time_command(project, *ssh), target=5),
+        Way("the guest's own shell", lambda: time_true_in_guest(project), runs=5),
         runs=60,
     )
     race = Race(bench, project)

@@ -7,7 +7,9 @@ under "Idle VMs".
 """
 
 import itertools
+import re
 import time
+from pathlib import Path
 
 from bench_idle import settled_memory
 from framework import BYTES, Bench, Way, time_call, time_vmctl
@@ -18,6 +20,15 @@ from usage import family, processor_seconds
 SERVER = "fs.openSync('README'); http.createServer((_, r) => r.end('up')).listen(3000)"
 ANSWERS = "curl -s localhost:3000"
 IDLE_SECONDS = 10
+PROFILE = """\
+The floor for that memory is the template, the server and Node's mapped files. Half of the
+template is the guest kernel's table of pages, 16 MiB for each GiB of `vm.memory`, so that much
+of a fork's cost does follow the configured size. QEMU never gives translated code back, and
+capping it at 64 MiB made npm twice as slow; KVM has none. After `vm.idle` the VM hibernates and
+takes no memory at all.
+
+The host of these figures is itself a VM, which hands free memory back to its own host. By `perf
+record -a`, most of a fork with 1 GiB more in use is the wait to get that memory again."""
 names = (f"fork-{number}" for number in itertools.count())
 
 
@@ -60,6 +71,12 @@ def processor_seconds_each_second(pid: int) -> float:
     return (used() - before) / elapsed
 
 
+def translated_code(qemu: int) -> int:
+    """In bytes. It is QEMU's only memory that is both writable and executable."""
+    maps = Path(f"/proc/{qemu}/smaps").read_text()
+    return sum(int(kib) << 10 for kib in re.findall(r" rwxp .*?^Rss: *(\d+)", maps, re.S | re.M))
+
+
 def run(bench: Bench) -> None:
     def stock() -> float:
         with StockVm(bench.home) as booted:
@@ -81,11 +98,12 @@ def run(bench: Bench) -> None:
     idle = Way("vmctl", lambda: processor_seconds_each_second(supervisor), target=0.01)
     bench.compare("Processor time in each idle second", idle, runs=1, warm_up=False)
 
-    guest = usual.json("status")["memory_used"] >> 20
+    status = usual.json("status")
     bench.note(
-        f"Of the idle VM's memory {guest} MiB is the guest's own. Under emulation most of the rest "
-        "is the code that QEMU has translated, which it never gives back."
+        f"Of the idle VM's memory {status['memory_used'] >> 20} MiB is the guest's own, and "
+        f"{translated_code(status['pids']['qemu']) >> 20} MiB is code that QEMU has translated."
     )
+    bench.reason(PROFILE)
 
     large = serving(bench, "16G")
     full = serving(bench, "4G")

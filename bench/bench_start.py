@@ -17,6 +17,18 @@ from usage import processor_seconds
 # A VM's processes take a moment to free its memory, which is no part of the next start.
 SETTLE_SECONDS = 0.2
 
+PROFILE = """\
+By `perf record -a` and timestamps at each step, a start has three parts. Until the guest runs,
+about a quarter, QEMU starts beside the copying of the template: that is the floor. About half
+is the guest's setup, with the disks mounted on one processor and the rest on the other. The
+last quarter is the command. Both are nearly all translation: a restored QEMU has translated
+nothing, and cannot save what it has. The floor mounts nothing and runs no program, and on two
+cores that work alone outlasts both targets. KVM translates nothing, but has not been measured.
+
+Huge pages for the guest's memory are not used. They halve the copying, but cost an idle VM 25
+MiB, and a host that is itself a VM must often fetch them from its own host, which made a start
+half as slow again."""
+
 
 def first_command(project: Folder, *before: str) -> float:
     project.vmctl(*before)
@@ -42,13 +54,9 @@ def note_profile(bench: Bench, project: Folder) -> None:
     bench.note(
         f"A start from a stopped VM cost QEMU {used['qemu']:.0f} ms of processor time, the "
         f"supervisor {used['supervisor']:.0f} ms, and the gateway and the file server "
-        f"{used['gateway'] + used['virtiofsd']:.0f} ms. By `perf record -a`, the supervisor's is "
-        "nearly all the copying of the template, and most of QEMU's is emulation of code that runs "
-        "for the first time: a restored QEMU has translated nothing yet, and cannot save what it "
-        "has. Mounting the disks takes the most, then the first program; the floor does neither. "
-        "On two cores that work alone outlasts the target. KVM translates nothing, but has not "
-        "been measured."
+        f"{used['gateway'] + used['virtiofsd']:.0f} ms."
     )
+    bench.reason(PROFILE)
 
 
 def run(bench: Bench) -> None:

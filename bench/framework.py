@@ -107,6 +107,10 @@ class Bench:
         """Adds a paragraph under the module's tables, such as where the time goes."""
         self._section.notes.append(markdown)
 
+    def reason(self, markdown: str) -> None:
+        """The same for a paragraph with no figure of this run's, which the page has only once."""
+        self._section.reasons.append(markdown)
+
 
 def time_call(action: Callable[[], object]) -> float:
     start = time.perf_counter()

@@ -56,6 +56,12 @@ def run_module(name: str, smoke: bool, stock: Callable[[], StockVm]) -> Section:
     return section
 
 
+def write_report(names: list[str]) -> None:
+    folders = (STORED, STORED / "debian13")
+    sections = [Section.load(folder / f"{name}.json") for name in names for folder in folders]
+    report.write(TOP / "docs", [section for section in sections if section])
+
+
 def main() -> int:
     known = module_names()
     parser = argparse.ArgumentParser(
@@ -64,10 +70,16 @@ def main() -> int:
         f"keep the figures of their last run in {STORED}.",
     )
     parser.add_argument("--smoke", action="store_true", help="run each way once; write nothing")
+    parser.add_argument("--report-only", action="store_true", help="run nothing; write the page")
+    parser.add_argument("--for-other-host", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
     options = parser.parse_args()
     if unknown := set(options.names) - set(known):
         parser.error(f"no module {', '.join(unknown)}; there are {', '.join(known)}")
+
+    if options.report_only:
+        write_report(known)
+        return 0
 
     signal.signal(signal.SIGALRM, give_up)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
@@ -83,15 +95,16 @@ def main() -> int:
         for name in options.names or known:
             start = time.monotonic()
             section = run_module(name, options.smoke, stock)
+            if options.for_other_host:
+                report.mark_as_repeated(section)
             print(report.section_text(section))
             print(f"({name} took {time.monotonic() - start:.0f} s)\n", flush=True)
             failed += [name] * section.failed
             if not options.smoke:
                 section.save(STORED / f"{name}.json")
 
-    sections = [Section.load(STORED / f"{name}.json") for name in known]
     if not options.smoke:
-        report.write(TOP / "docs", [section for section in sections if section])
+        write_report(known)
     if failed:
         print(f"These modules failed: {', '.join(failed)}", file=sys.stderr)
     return bool(failed)

@@ -81,23 +81,37 @@ def section_text(section: Section) -> str:
         section.method,
         *map(table, section.comparisons),
         *section.notes,
+        *section.reasons,
         "This benchmark failed before its end, so figures are missing." * section.failed,
         f"Measured on {section.date} with `bench/run {section.name}`.",
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
+def host_text() -> str:
+    qemu = subprocess.check_output([QEMU, "--version"], text=True).split()[3]
+    return f"{platform.freedesktop_os_release()['PRETTY_NAME']}, QEMU {qemu}"
+
+
 def hardware_text() -> str:
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    qemu = subprocess.check_output([QEMU, "--version"], text=True).split()[3]
-    system = platform.freedesktop_os_release()["PRETTY_NAME"]
     kernel = platform.release().split("-")[0]
     how = {"kvm": "KVM", "tcg": "TCG (emulation, no KVM)"}[accelerator()]
     return (
         f"## Hardware\n\n{os.cpu_count()} cores of {processor[1] if processor else 'x86-64'}, "
-        f"{memory:.0f} GiB, {system}, Linux {kernel}, QEMU {qemu} with {how}.\n"
+        f"{memory:.0f} GiB, Linux {kernel}, {host_text()} with {how}.\n"
     )
+
+
+def mark_as_repeated(section: Section) -> None:
+    """For a section of the Debian 13 container's, which follows this host's on the page."""
+    section.name = f"--debian13 {section.name}"
+    section.title += ", on Debian 13"
+    section.method = f"The same, in a container on that machine: {host_text()}."
+    section.reasons.clear()
+    for comparison in section.comparisons:
+        comparison.title += ", on Debian 13"
 
 
 def chart(sections: list[Section]) -> str:

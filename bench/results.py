@@ -59,6 +59,7 @@ class Section:
     date: str
     comparisons: list[Comparison] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)  # why targets are missed, on any host
     failed: bool = False
 
     def save(self, path: Path) -> None:

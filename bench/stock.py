@@ -187,3 +187,8 @@ class LibvirtVm(StockVm):
         self._virsh("create", self._domain)
         cleanup.callback(self._virsh, "destroy", "stock")
         return self._spawn(cleanup, "tail", "--follow", "--bytes=+1", self._console).stdout
+
+
+if __name__ == "__main__":
+    sealed.enter()
+    ensure_built()

@@ -2,6 +2,8 @@
 # Other Debian hosts to test on, as systemd-nspawn containers. The caller is root and sets $top.
 # shellcheck disable=SC2154
 
+checkout_inside=/var/tmp/vmctl-tests/checkout
+
 debian_mirror() {
     # shellcheck disable=SC2016
     apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p |
@@ -57,6 +59,19 @@ container_run() {
     done
     "${nspawn[@]}" "${variables[@]}" --as-pid2 sh -c "$like_a_real_host"' && exec "$@"' - "$@" \
         </dev/null
+}
+
+# container_prepare TREE PACKAGE-LIST...: a Debian 13 with vmctl built and a base image, which is all
+# that needs the network.
+container_prepare() {
+    container_make "$1" trixie &&
+        container_copy_checkout "$1" $checkout_inside &&
+        container_run "$1" env top=$checkout_inside bash -ec "
+            cd $checkout_inside
+            . scripts/setup.sh
+            ./run --version
+            install_packages ${*:2}
+            python3 -B tests/home.py"
 }
 
 # container_boot TREE: boots it with no network, for container_enter and then container_halt.
