@@ -5,9 +5,9 @@ to the page cache. Each copy lands in a new place on the guest's own disk or the
 files hold 1 KiB each, 100 to a folder. scp waits for several answers for each file, so to save
 minutes it is given a twentieth of them; tar through SSH, the quick way, is given all.
 
-By timestamps at each step of `exec -- true`, about a third is spent on the host, mostly in starting
-the client. The rest is the emulated guest starting and reaping `true`. **The guest's own shell** does
-just that, a hundred times in a row, and is the floor.
+By `perf record -a` and timestamps, a third of `exec -- true` is the host, mostly loading the
+client's libraries. The rest is the emulated guest, making pipes and starting and reaping `true`.
+**The guest's own shell** does only the last, a hundred times in a row, and is the floor.
 """
 
 import itertools
