@@ -117,6 +117,13 @@ def test_modes_that_the_guest_sets_neither_block_a_restore_nor_lose_a_file(count
     assert [saved["has_files"] for saved in counting.json("snapshot", "ls")] == [True, False]
 
 
+def test_the_guest_cannot_bury_a_private_file_beyond_a_snapshots_reach(counting):
+    deep = "/".join(["x" * 200] * 12)
+    counting.guest(f"mkdir -p .env.a/{deep} .env.b/{deep} .env.c/near; mv .env.c .env.a/{deep}")
+    assert "too long" in counting.guest(f"mv .env.b .env.a/{deep}", check=False).stderr
+    counting.vmctl("snapshot", "save", "--disk-only")
+
+
 def test_the_clock_is_right_after_a_pause_a_freeze_and_a_restore(counting):
     def lag():
         before = time.time()

@@ -216,6 +216,27 @@ static int check_beneath(const Place *from, const Place *to, const char *action)
                               from->name);
 }
 
+/* What the longest path beneath @name adds to it. */
+static gsize longest_beneath(int parent, const char *name)
+{
+    gsize longest = 0;
+    g_autoptr(DIR) listing = beneath_open_listing(parent, name);
+    for (struct dirent *entry; listing && (entry = beneath_next_entry(listing));) {
+        gsize length = 1 + strlen(entry->d_name) + longest_beneath(dirfd(listing), entry->d_name);
+        longest = MAX(longest, length);
+    }
+    return longest;
+}
+
+/* A snapshot could not read a private file beyond PATH_MAX, and no restore starts without one. */
+static int check_private_length(const Place *from, const Place *to)
+{
+    gsize longest = strlen(to->path) > strlen(from->path)
+                        ? longest_beneath(from->export->private_fd, from->path)
+                        : 0;
+    return strlen(to->path) + longest < PATH_MAX ? 0 : ENAMETOOLONG;
+}
+
 int guard_move(const Place *from, const Place *to)
 {
     mode_t type = from->status.stx_mode;
@@ -227,6 +248,8 @@ int guard_move(const Place *from, const Place *to)
     /* `vmctl undo` would move it back with whatever the guest has put in it since. */
     if (!failure && !place_is_private(from) && leads_to_protected(from->export->rules, from->path))
         failure = EXDEV;
+    if (!failure && S_ISDIR(type))
+        failure = check_private_length(from, to);
     if (failure || !S_ISDIR(type) || place_is_private(from))
         return failure;
 
