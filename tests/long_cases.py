@@ -17,6 +17,7 @@ import sealed
 from guest_client import GuestClient
 from home import Folder, wait_for
 from registries import NpmRegistry
+from test_examples import SLOW_PAGES, furnish, run_page
 
 pytestmark = pytest.mark.timeout(1800)
 MIB = 1 << 20
@@ -106,6 +107,12 @@ def test_the_whole_cgroup_gives_two_gibibytes_back(home):
         project.vmctl("rm", "--force")
         wait_for(lambda: not (group / "cgroup.procs").read_text())
         group.rmdir()
+
+
+def test_the_manuals_slow_examples(own_home, internet):
+    furnish(own_home, internet)
+    for page in SLOW_PAGES:
+        run_page(own_home, page)
 
 
 def sealed_after_installing(project, internet):

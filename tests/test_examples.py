@@ -32,6 +32,7 @@ GIVEN = {
     "secrets": "printf '%s=value-of-8\\n' STRIPE_KEY DATABASE_URL VITE_TITLE ADMIN_TOKEN >.env",
     "snapshots": "echo '#!/bin/sh' >risky-install.sh; chmod +x risky-install.sh; vmctl up",
 }
+SLOW_PAGES = ("guide", "images", "packages")  # long_cases.py runs these
 
 # By the start of the command: what a sealed test lacks, and the test that stands in for it.
 LEFT_OUT = {
@@ -65,8 +66,7 @@ def for_command(table, command, otherwise=None):
     return next((table[start] for start in table if command.startswith(start)), otherwise)
 
 
-@pytest.fixture(scope="module")
-def reader(home, internet):
+def furnish(home, internet):
     npm = NpmRegistry(internet.site("mirror.test"), "https://mirror.test/npm/")
     npm.publish("esbuild", "0.28.2", scripts={"postinstall": "true"})
     npm.publish("some-unknown-tool", "1.0.0", files={"cli": "#!/bin/sh\n"}, bin={"tool": "cli"})
@@ -80,8 +80,12 @@ def reader(home, internet):
     return home
 
 
-@pytest.mark.parametrize("page", GIVEN)
-def test_commands(reader, page):
+@pytest.fixture(scope="module")
+def reader(home, internet):
+    return furnish(home, internet)
+
+
+def run_page(reader, page):
     manifest = json.dumps({"scripts": {"test": "true", "dev": "true"}})
     name = f"{page}/{'app' if page == 'editors' else page}"
     project = reader.project(name, {"README": "hello\n", "package.json": manifest})
@@ -96,6 +100,11 @@ def test_commands(reader, page):
         assert result.returncode == for_command(STATUSES, command, 0), (command, result.stderr)
     for vm in reader.json("ls"):
         reader.vmctl("--vm", vm["id"], "rm", "--force")
+
+
+@pytest.mark.parametrize("page", [page for page in GIVEN if page not in SLOW_PAGES])
+def test_commands(reader, page):
+    run_page(reader, page)
 
 
 def test_settings(reader):

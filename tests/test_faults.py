@@ -122,7 +122,9 @@ def clear_away(home, project, number):
         project.vmctl("snapshot", "rm", *names)
 
 
-@pytest.mark.parametrize("victim", ["client", "supervisor"])
+@pytest.mark.parametrize(
+    "victim", [pytest.param("client", marks=pytest.mark.one_host), "supervisor"]
+)
 @pytest.mark.parametrize("operation", ["save", "restore", "fork"])
 def test_a_kill_or_a_full_disk_at_each_step(home, operation, victim):
     project = home.project()
