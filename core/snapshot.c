@@ -129,8 +129,7 @@ static gboolean save(Vm *vm, const char *name, SnapshotFlags flags, Safety *safe
     json_object_update_new(snapshot,
                            json_pack("{sI ss}", "created", (json_int_t)time(NULL), "saved", saved));
     json_auto_t *added = json_pack("{sO}", name, snapshot);
-    /* Files that a restore leaves alone must not stand in its way: the guest decides their modes.
-     */
+    /* The guest decides the modes of files, so those that a restore leaves must not block it. */
     json_t *incoming = safety ? safety->incoming : NULL;
     GError **passed_over = safety && !incoming ? &safety->files_failure : NULL;
     gboolean is_saved = snapshot_files_save(vm, snapshot, incoming, passed_over, error) &&
