@@ -142,3 +142,18 @@ int text_compare(const void *one, const void *other)
 {
     return strcmp(*(char *const *)one, *(char *const *)other);
 }
+
+char *text_resolve_url(const char *base, const char *link, GUriFlags flags, GError **error)
+{
+    g_autoptr(GUri) start = g_uri_parse(base, flags, error);
+    g_autoptr(GUri) uri = start ? g_uri_parse_relative(start, link, flags, error) : NULL;
+    if (!uri)
+        return NULL;
+    /* GLib's parser lets these through, and then fails an assertion when it writes them. */
+    const char *path = g_uri_get_path(uri);
+    if (g_uri_get_host(uri) ? *path && *path != '/' : g_str_has_prefix(path, "//")) {
+        error_set(error, VMCTL_ERROR_INVALID, "a link in the server's answer is malformed");
+        return NULL;
+    }
+    return g_uri_to_string(uri);
+}

@@ -32,3 +32,6 @@ char *text_random_hex(gsize bytes);
 
 /* The first @digits hex digits of @text's SHA-256. */
 char *text_short_hash(const char *text, gsize digits);
+
+/* @link, which a server sent, as an absolute address. NULL with an error if it makes none. */
+char *text_resolve_url(const char *base, const char *link, GUriFlags flags, GError **error);

@@ -1,5 +1,6 @@
 #include "gateway/packages-inquiry.h"
 
+#include "common/text.h"
 #include "gateway/configuration.h"
 #include "gateway/packages-route.h"
 
@@ -137,7 +138,7 @@ HttpResponse *inquiry_fetch(const Inquiry *inquiry, const char *method, const ch
         /* Resolving respells a URL, which would break a signed one. */
         current = strstr(location, "://")
                       ? g_strdup(location)
-                      : g_uri_resolve_relative(base, location, G_URI_FLAGS_ENCODED, NULL);
+                      : text_resolve_url(base, location, G_URI_FLAGS_ENCODED, NULL);
     }
     return http_response_new_text(502, "vmctl: the registry redirects too many times\n");
 }

@@ -1,5 +1,6 @@
 #include "gateway/packages-pypi.h"
 
+#include "common/text.h"
 #include "gateway/packages-json.h"
 
 #define MAX_ENTRY_SIZE (64 << 10)
@@ -42,7 +43,7 @@ static const char *make_url_absolute(Filter *filter, json_t *file)
     const char *url = json_member_string(file, "url");
     if (!url || g_str_has_prefix(url, "https://"))
         return url;
-    g_autofree char *absolute = g_uri_resolve_relative(
+    g_autofree char *absolute = text_resolve_url(
         filter->page->url, url, G_URI_FLAGS_ENCODED | G_URI_FLAGS_PARSE_RELAXED, NULL);
     return absolute && json_object_set_new(file, "url", json_string(absolute)) == 0
                ? json_member_string(file, "url")

@@ -2,6 +2,7 @@
 
 #include "common/files.h"
 #include "common/process.h"
+#include "common/text.h"
 #include "gateway/layout.h"
 #include "gateway/registries.h"
 
@@ -68,7 +69,7 @@ static char *find_wheel(Workshop *workshop, const char *page_url, GError **error
         return NULL;
     }
     g_autofree char *href = g_match_info_fetch(match, 1);
-    return g_uri_resolve_relative(page_url, href, G_URI_FLAGS_ENCODED, error);
+    return text_resolve_url(page_url, href, G_URI_FLAGS_ENCODED, error);
 }
 
 /* The first registry of @kind, as the host and not a guest reaches it. */

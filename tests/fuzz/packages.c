@@ -91,6 +91,8 @@ static void seed_pypi(GPtrArray *seeds)
                    "<html><!-- a --><base href=`/b/`><a href=`a-1.zip#sha256=00` data-yanked "
                    "data-requires-python='&gt;=3&#46;1' data-core-metadata=true "
                    "data-upload-time=`2020-01-01T00:00:00Z`>a-1.zip</a></html>");
+    fuzz_seed_json(seeds, "<a href=`a:/.//b`>a-1.zip</a><a href=`a-2.zip` "
+                          "data-upload-time=`2020-01-01T00:00:00Z`>a-2.zip</a>");
 }
 
 static gboolean run_osv(const char *bytes, gsize length)
