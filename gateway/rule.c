@@ -120,7 +120,9 @@ static gboolean parse_path(Rule *rule, const char *text, GError **error)
 
 static gboolean parse_place(Rule *rule, const char *text, GError **error)
 {
-    const char *scheme = g_uri_peek_scheme(text);
+    /* Not g_uri_peek_scheme(), which keeps every scheme that it has seen for ever. */
+    g_autofree char *as_written = g_uri_parse_scheme(text);
+    g_autofree char *scheme = as_written ? g_ascii_strdown(as_written, -1) : NULL;
     if (scheme && g_str_has_prefix(text + strlen(scheme), "://")) {
         if (!g_str_equal(scheme, "http") && !g_str_equal(scheme, "https"))
             return invalid(error, "for a protocol other than HTTP, write HOST:PORT");
