@@ -153,12 +153,13 @@ static void guard_nested(const GitLayout *layout, GitShare *share, const GPtrArr
     for (guint i = 0; i < folders->len; i++) {
         g_autofree char *path = g_build_filename(share->host_path, folders->pdata[i], NULL);
         g_autoptr(GitRepo) repo = is_among(mirrored, path) ? NULL : git_repo_open(path, NULL);
+        if (!repo)
+            continue;
         GitTree tree = {.repo = repo, .share = share};
-        /* A read-only share may hold hundreds, and asking git about each would slow every commit.
-         */
-        if (repo && share->read_only)
+        /* A read-only share may hold hundreds, and asking git about each would slow commits. */
+        if (share->read_only)
             cover(layout, SHARE_RULE_HIDE, repo->common_dir);
-        else if (repo && guard_config(layout, &tree, NULL))
+        else if (guard_config(layout, &tree, NULL))
             g_string_free(tree.config, TRUE);
     }
 }

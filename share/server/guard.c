@@ -80,11 +80,17 @@ static gboolean leads_to_protected(const ShareRules *rules, const char *path)
            !share_rules_match(rules, SHARE_RULE_UNPROTECT, path);
 }
 
+/* A link named .claude would make any folder's settings.json the protected one. */
+static gboolean is_link_to_protected(const ShareRules *rules, const char *path, mode_t type)
+{
+    return S_ISLNK(type) && leads_to_protected(rules, path);
+}
+
 /* The rules for a link's target last only as long as the link does. */
 static gboolean is_guarding_link(const ShareRules *rules, const char *path, mode_t type)
 {
-    return S_ISLNK(type) &&
-           (leads_to_protected(rules, path) || share_rules_lead_to(rules, SHARE_RULE_HIDE, path));
+    return is_link_to_protected(rules, path, type) ||
+           (S_ISLNK(type) && share_rules_lead_to(rules, SHARE_RULE_HIDE, path));
 }
 
 int guard_change(const Place *place, const char *action)
@@ -115,12 +121,6 @@ static gboolean is_needed_folder(const Place *place, mode_t type)
     return S_ISDIR(type) && (share_rules_lead_to(rules, SHARE_RULE_APPROVED, place->path) ||
                              share_rules_lead_to(rules, SHARE_RULE_UNPROTECT, place->path) ||
                              share_rules_lead_to(rules, SHARE_RULE_GUEST_ONLY, place->path));
-}
-
-/* A link named .claude would make any folder's settings.json the protected one. */
-static gboolean is_link_to_protected(const ShareRules *rules, const char *path, mode_t type)
-{
-    return S_ISLNK(type) && leads_to_protected(rules, path);
 }
 
 int guard_create(const Place *place, mode_t type, const char *action)
